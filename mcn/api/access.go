@@ -1,0 +1,131 @@
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// User is who made a request.
+type User struct {
+	Name   string
+	UID    string
+	Groups []string
+}
+
+// Role is what a token or a kubeconfig is for.
+type Role string
+
+// The roles of tokens and kubeconfigs.
+const (
+	// RoleJoin lets a machine join the farm. It opens nothing in the API.
+	RoleJoin  Role = "join"
+	RoleAdmin Role = "admin"
+	// RoleView reads everything but Secrets.
+	RoleView Role = "view"
+)
+
+// Groups that the roles map to.
+const (
+	GroupAdmins  = "system:masters"
+	GroupViewers = "mcn:viewers"
+)
+
+// Groups returns the groups that a role puts its holder in.
+func (r Role) Groups() []string {
+	switch r {
+	case RoleAdmin:
+		return []string{GroupAdmins}
+	case RoleView:
+		return []string{GroupViewers}
+	default:
+		return nil
+	}
+}
+
+// Token records a join or bearer token. Deleting it revokes the token.
+type Token struct {
+	own
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec TokenSpec `json:"spec"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (t *Token) DeepCopyObject() runtime.Object { return deepCopy(t) }
+
+// TokenSpec describes a token without revealing it.
+type TokenSpec struct {
+	Role Role `json:"role"`
+	// SecretHash is the SHA-256 of the token's random part.
+	SecretHash []byte `json:"secretHash"`
+	// Expires is absent for a token that lasts until it is deleted.
+	Expires *metav1.Time `json:"expires,omitempty"`
+}
+
+// HashSecret returns what a TokenSpec keeps of a secret.
+func HashSecret(secret string) []byte {
+	sum := sha256.Sum256([]byte(secret))
+	return sum[:]
+}
+
+// Matches reports whether secret is the token's.
+func (s TokenSpec) Matches(secret string) bool {
+	return subtle.ConstantTimeCompare(HashSecret(secret), s.SecretHash) == 1
+}
+
+// Expired reports whether the token has run out.
+func (s TokenSpec) Expired(now time.Time) bool {
+	return s.Expires != nil && !now.Before(s.Expires.Time)
+}
+
+// Credential records a client certificate issued to a user. Deleting it revokes the certificate.
+type Credential struct {
+	own
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec CredentialSpec `json:"spec"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (c *Credential) DeepCopyObject() runtime.Object { return deepCopy(c) }
+
+// CredentialSpec says whom a certificate stands for.
+type CredentialSpec struct {
+	User string `json:"user"`
+	Role Role   `json:"role"`
+}
+
+// TokenRequest is the body of POST /farm/tokens.
+type TokenRequest struct {
+	Role Role `json:"role"`
+	// TTL is how long the token lasts. Zero means until it is deleted.
+	TTL metav1.Duration `json:"ttl"`
+}
+
+// TokenResponse holds a new token. It cannot be read again.
+type TokenResponse struct {
+	// Name is that of the Token object.
+	Name  string `json:"name"`
+	Token string `json:"token"`
+}
+
+// CredentialRequest is the body of POST /farm/credentials.
+type CredentialRequest struct {
+	CredentialSpec `json:",inline"`
+	// PublicKey is the user's key in PKIX form. The private key stays with the user.
+	PublicKey []byte `json:"publicKey"`
+}
+
+// CredentialResponse holds a new client certificate and the farm's CA, both as PEM.
+type CredentialResponse struct {
+	// Name is that of the Credential object.
+	Name        string `json:"name"`
+	Certificate string `json:"certificate"`
+	CA          string `json:"ca"`
+}

@@ -1,0 +1,76 @@
+// Package api defines MCN's own objects, and the names that it gives meaning to on Kubernetes' objects.
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// GroupVersion holds all of MCN's kinds but NodeSet, which is in the core group.
+var GroupVersion = schema.GroupVersion{Group: "mcn.io", Version: "v1"}
+
+// Version is the release of MCN. The build sets it.
+var Version = "0.1.0"
+
+// KubernetesVersion is the release of Kubernetes whose behaviour the API follows.
+const KubernetesVersion = "1.34.3"
+
+// Ports that every MCN uses.
+const (
+	APIPort    = 6443
+	StatusPort = 8680
+	GossipPort = 7946
+	PeerPort   = 7947
+	VXLANPort  = 4789
+)
+
+// DefaultDataDir is where mcnd keeps its state and writes its kubeconfig.
+const DefaultDataDir = "/var/lib/mcn"
+
+const (
+	// ResourceUnits is a Node's capacity under status.capacity, and its threshold under status.allocatable.
+	ResourceUnits corev1.ResourceName = "mcn.io/units"
+	// AnnotationWeight is the number of units that a pod takes.
+	AnnotationWeight = "mcn.io/weight"
+	// AnnotationOverflow lets a pod be placed between threshold and capacity. Its controller
+	// sets it to one of the Overflow values on a pod that stands in for another.
+	AnnotationOverflow = "mcn.io/overflow"
+	// LabelNodeSet names the NodeSet that a Node belongs to.
+	LabelNodeSet = "mcn.io/nodeset"
+	// LabelInstanceType chooses the machines of a NodeSet.
+	LabelInstanceType = "kubernetes.io/instanceType"
+	// TaintDraining marks a Node whose pods are to move: each is replaced elsewhere before it is stopped.
+	TaintDraining = "mcn.io/draining"
+)
+
+// Values of AnnotationOverflow.
+const (
+	OverflowSurge = "surge"
+	OverflowDrain = "drain"
+	OverflowLost  = "lost"
+)
+
+// own is embedded in each of MCN's kinds.
+type own struct{}
+
+// StoredAsJSON tells the ledger's codec that the kind has no protobuf form.
+func (own) StoredAsJSON() {}
+
+// deepCopy goes through JSON: MCN's own objects are small and seldom written.
+func deepCopy[T any](in *T) *T {
+	out := new(T)
+	data, err := json.Marshal(in)
+	if err == nil {
+		err = json.Unmarshal(data, out)
+	}
+	if err != nil {
+		panic(fmt.Sprintf("copy %T: %v", in, err))
+	}
+	return out
+}
+
+// PeerURL addresses another MCN through the peer transport.
+func PeerURL(memberID, path string) string { return "http://" + memberID + path }

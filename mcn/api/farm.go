@@ -1,0 +1,128 @@
+package api
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// FarmName is the name of the one Farm object.
+const FarmName = "default"
+
+// Farm holds the settings of the whole farm.
+type Farm struct {
+	own
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec   FarmSpec   `json:"spec"`
+	Status FarmStatus `json:"status,omitzero"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (f *Farm) DeepCopyObject() runtime.Object { return deepCopy(f) }
+
+// FarmSpec is what the operator chooses. A stored Farm has every number set.
+// Changing them evicts no running pod.
+type FarmSpec struct {
+	// UnitMemory is the memory in one unit.
+	UnitMemory *resource.Quantity `json:"unitMemory,omitempty"`
+	// UnitCPU is the least CPU in one unit.
+	UnitCPU *resource.Quantity `json:"unitCPU,omitempty"`
+	// ReservedMemory is kept back on each machine, on top of ReservedMemoryPercent.
+	ReservedMemory *resource.Quantity `json:"reservedMemory,omitempty"`
+	// ReservedMemoryPercent is the share of each machine's memory that is kept back.
+	ReservedMemoryPercent *int32 `json:"reservedMemoryPercent,omitempty"`
+	// ReservedCPU is kept back on each machine.
+	ReservedCPU *resource.Quantity `json:"reservedCPU,omitempty"`
+	// ThresholdPercent is the share of an MCN's capacity that is used in normal running.
+	ThresholdPercent *int32 `json:"thresholdPercent,omitempty"`
+	// DefaultWeight is the weight of a pod with neither a weight nor requests.
+	DefaultWeight *int32 `json:"defaultWeight,omitempty"`
+	// ScaleDownPercent is the share of their capacity that the other MCNs must stay under for one to be retired.
+	ScaleDownPercent *int32 `json:"scaleDownPercent,omitempty"`
+	// ScaleDownDelay is how long an MCN must be spare, on end, before it is retired.
+	ScaleDownDelay *metav1.Duration `json:"scaleDownDelay,omitempty"`
+	// MaxNodes is the most MCNs that the farm grows to.
+	MaxNodes *int32 `json:"maxNodes,omitempty"`
+	// Paused stops all launching and retiring.
+	Paused bool `json:"paused"`
+	// Cloud launches machines. Without one the farm keeps the MCNs that were joined by hand.
+	Cloud *Backend `json:"cloud,omitempty"`
+	// Balancer puts the MCNs behind one address.
+	Balancer *Backend `json:"balancer,omitempty"`
+}
+
+// Default fills in the numbers that are not set.
+func (s *FarmSpec) Default() {
+	orDefault(&s.UnitMemory, resource.MustParse("64Mi"))
+	orDefault(&s.UnitCPU, resource.MustParse("5m"))
+	orDefault(&s.ReservedMemory, resource.MustParse("256Mi"))
+	orDefault(&s.ReservedMemoryPercent, 5)
+	orDefault(&s.ReservedCPU, resource.MustParse("100m"))
+	orDefault(&s.ThresholdPercent, 80)
+	orDefault(&s.DefaultWeight, 2)
+	orDefault(&s.ScaleDownPercent, 60)
+	orDefault(&s.ScaleDownDelay, metav1.Duration{Duration: 5 * time.Minute})
+	orDefault(&s.MaxNodes, 10)
+}
+
+func orDefault[T any](field **T, value T) {
+	if *field == nil {
+		*field = &value
+	}
+}
+
+// Backend names a cloud or a balancer.
+type Backend struct {
+	// Name is a built-in backend, or a program in the backends folder. It is never a path.
+	Name string `json:"name"`
+	// Settings are passed to the backend as they are.
+	Settings map[string]string `json:"settings,omitempty"`
+	// SecretName is a Secret in kube-system that holds the backend's credentials.
+	SecretName string `json:"secretName,omitempty"`
+}
+
+// FarmStatus is what the farm records of itself.
+type FarmStatus struct {
+	// ID is the farm's UUID.
+	ID string `json:"id,omitempty"`
+	// PodCIDR is the range that each MCN's pod addresses are cut from.
+	PodCIDR string `json:"podCIDR,omitempty"`
+	// ServiceCIDR is the range of cluster IPs.
+	ServiceCIDR string `json:"serviceCIDR,omitempty"`
+	// Decisions are the last scaling decisions, oldest first.
+	Decisions []Decision `json:"decisions,omitempty"`
+	// Balancer is what the balancer last confirmed.
+	Balancer BalancerStatus `json:"balancer,omitzero"`
+}
+
+// Decision is one step that scaling took, and why.
+type Decision struct {
+	Time    metav1.Time `json:"time"`
+	Action  string      `json:"action"`
+	Machine string      `json:"machine,omitempty"`
+	Reason  string      `json:"reason"`
+}
+
+// BalancerStatus is what the balancer last confirmed.
+type BalancerStatus struct {
+	// APIAddress is the host and port at which the balancer publishes the API.
+	APIAddress string `json:"apiAddress,omitempty"`
+	// Nodes has the state of each Node. Only BalancerDetached says that one gets no traffic: absence does not.
+	Nodes map[string]BalancerState `json:"nodes,omitempty"`
+	// Error is why the last call to the balancer failed.
+	Error string `json:"error,omitempty"`
+}
+
+// BalancerState is where one MCN stands with the balancer.
+type BalancerState string
+
+// The states of an MCN behind the balancer.
+const (
+	BalancerAttached BalancerState = "Attached"
+	BalancerDraining BalancerState = "Draining"
+	BalancerDetached BalancerState = "Detached"
+)

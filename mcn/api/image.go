@@ -1,0 +1,35 @@
+package api
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Image records an imported image, which no registry can supply again.
+type Image struct {
+	own
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec   ImageSpec   `json:"spec"`
+	Status ImageStatus `json:"status,omitzero"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (i *Image) DeepCopyObject() runtime.Object { return deepCopy(i) }
+
+// ImageSpec ties a reference to the manifest or index that it stands for.
+type ImageSpec struct {
+	// Reference is the image's full name, with its registry and tag.
+	Reference string `json:"reference"`
+	MediaType string `json:"mediaType"`
+	Digest    string `json:"digest"`
+	Size      int64  `json:"size"`
+}
+
+// ImageStatus says where the image is.
+type ImageStatus struct {
+	// Holders are the IDs of the members that have the whole image. An MCN copies what
+	// only draining MCNs hold, and none is retired while it is an image's only holder.
+	Holders []string `json:"holders,omitempty"`
+}

@@ -1,0 +1,49 @@
+package api
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Machine records one launch, from before the cloud is called until the machine is gone.
+// Its name is the launch's idempotency key, and the machine's host name.
+type Machine struct {
+	own
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec   MachineSpec   `json:"spec"`
+	Status MachineStatus `json:"status,omitzero"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (m *Machine) DeepCopyObject() runtime.Object { return deepCopy(m) }
+
+// MachineSpec is what the cloud is asked for. It is the same on every retry.
+type MachineSpec struct {
+	NodeSet      string `json:"nodeSet"`
+	InstanceType string `json:"instanceType"`
+	// NodeLabels are on the Node from its first moment.
+	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
+}
+
+// MachinePhase is how far a machine is through its life.
+type MachinePhase string
+
+// The phases of a machine, in order.
+const (
+	// MachineLaunching is the only phase in which the machine's join token works.
+	MachineLaunching MachinePhase = "Launching"
+	// MachineRunning is set in the transaction that admits the machine to the farm.
+	MachineRunning  MachinePhase = "Running"
+	MachineDraining MachinePhase = "Draining"
+	// MachineRetired is the only phase in which the machine may be terminated.
+	MachineRetired MachinePhase = "Retired"
+)
+
+// MachineStatus is what became of a launch.
+type MachineStatus struct {
+	Phase MachinePhase `json:"phase,omitempty"`
+	// MemberID is set when the machine joins.
+	MemberID string `json:"memberID,omitempty"`
+}

@@ -1,0 +1,44 @@
+package api
+
+import (
+	"net/netip"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Member is the ledger's record of one MCN. Its name is a generated ID. Unlike
+// a Node it cannot be edited through the API, so trust and routing rest on it.
+type Member struct {
+	own
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec   MemberSpec   `json:"spec"`
+	Status MemberStatus `json:"status,omitzero"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (m *Member) DeepCopyObject() runtime.Object { return deepCopy(m) }
+
+// MemberSpec is fixed when the MCN joins.
+type MemberSpec struct {
+	NodeName string       `json:"nodeName"`
+	Address  netip.Addr   `json:"address"`
+	PodCIDR  netip.Prefix `json:"podCIDR"`
+	// PublicKey is the MCN's ECDSA P-256 key in PKIX form.
+	PublicKey []byte `json:"publicKey"`
+	// Machine names the launch that made this MCN. It is empty for one that was joined by hand.
+	Machine string `json:"machine,omitempty"`
+	// Order rises with each join, so a lower one is an older member.
+	Order uint64 `json:"order"`
+}
+
+// MemberStatus is the member's part in the ledger.
+type MemberStatus struct {
+	Voter bool `json:"voter,omitempty"`
+	// KeyHolder is true of the voters and the next two in line, which keep the CA's key.
+	KeyHolder bool `json:"keyHolder,omitempty"`
+	// Protocol is the newest version of the ledger's entries that the member can apply.
+	Protocol int `json:"protocol,omitempty"`
+}

@@ -1,0 +1,94 @@
+// Package events records Kubernetes Events, and drops the old ones.
+package events
+
+import (
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+const (
+	lifetime   = time.Hour
+	maxKept    = 1000
+	maxMessage = 1024
+	// maxNamePrefix leaves room in an object name for the hash.
+	maxNamePrefix = 236
+)
+
+// Normal records something that happened to an object as intended.
+func Normal(d *state.Draft, about state.Object, reason, message string) {
+	record(d, about, corev1.EventTypeNormal, reason, message)
+}
+
+// Warning records something that went wrong with an object.
+func Warning(d *state.Draft, about state.Object, reason, message string) {
+	record(d, about, corev1.EventTypeWarning, reason, message)
+}
+
+// record raises the count of an equal Event where there is one. Every call is a
+// write, so a planner records an Event only along with the change that it tells of.
+func record(d *state.Draft, about state.Object, severity, reason, message string) {
+	namespace := about.GetNamespace()
+	if namespace == "" {
+		namespace = metav1.NamespaceDefault
+	}
+	if len(message) > maxMessage {
+		message = strings.ToValidUTF8(message[:maxMessage], "")
+	}
+	hash := fnv.New64a()
+	_, _ = fmt.Fprintln(hash, about.GetUID(), reason, message)
+	name := fmt.Sprintf("%.*s.%016x", maxNamePrefix, about.GetName(), hash.Sum64())
+	now := metav1.NewTime(d.Now)
+
+	event := state.Get[*corev1.Event](d, namespace, name)
+	if event != nil {
+		event = state.Edit(event)
+	} else {
+		gvk := d.Schema().TypeOf(about).GVK
+		event = &corev1.Event{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: d.NewUID(), CreationTimestamp: now},
+			InvolvedObject: corev1.ObjectReference{
+				APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind,
+				Namespace: about.GetNamespace(), Name: about.GetName(), UID: about.GetUID(),
+			},
+			Type: severity, Reason: reason, Message: message, FirstTimestamp: now,
+			Source: corev1.EventSource{Component: "mcnd"}, ReportingController: "mcnd",
+		}
+	}
+	event.Count++
+	event.LastTimestamp = now
+	d.Put(event, reason)
+}
+
+// Prune drops Events that are over an hour old, and the oldest beyond a thousand.
+// It sets no timer: old Events go when new ones come, so an idle farm writes nothing.
+func Prune(d *state.Draft) {
+	var stored []*state.Entry
+	for entry := range d.Entries(d.Schema().TypeOf(&corev1.Event{}), "") {
+		if entry.Revision() != 0 {
+			stored = append(stored, entry)
+		}
+	}
+	slices.SortFunc(stored, func(a, b *state.Entry) int { return int(int64(a.Revision()) - int64(b.Revision())) })
+	for i, entry := range stored {
+		event := entry.Object().(*corev1.Event)
+		if len(stored)-i <= maxKept && d.Now.Sub(lastSeen(event)) < lifetime {
+			return
+		}
+		d.Remove(event, "expired")
+	}
+}
+
+func lastSeen(event *corev1.Event) time.Time {
+	if event.LastTimestamp.After(event.CreationTimestamp.Time) {
+		return event.LastTimestamp.Time
+	}
+	return event.CreationTimestamp.Time
+}

@@ -1,0 +1,65 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+)
+
+// The first byte of a stored object names its encoding. These values are part of the stored format.
+const (
+	encodingProtobuf = 'p'
+	encodingJSON     = 'j'
+)
+
+type protobufMessage interface {
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+// Encode returns the stored form of an object: protobuf for Kubernetes' kinds, JSON for MCN's own.
+func Encode(obj Object) ([]byte, error) {
+	encoding, marshal := byte(encodingJSON), func() ([]byte, error) { return json.Marshal(obj) }
+	if message, ok := asProtobuf(obj); ok {
+		encoding, marshal = encodingProtobuf, message.Marshal
+	}
+	body, err := marshal()
+	if err != nil {
+		return nil, fmt.Errorf("encode %T %s: %w", obj, KeyOf(obj), err)
+	}
+	return append([]byte{encoding}, body...), nil
+}
+
+// asProtobuf tells Kubernetes' kinds from MCN's own, which embed ObjectMeta and
+// so inherit protobuf methods that would encode the metadata alone.
+func asProtobuf(obj Object) (protobufMessage, bool) {
+	if _, own := obj.(interface{ StoredAsJSON() }); own {
+		return nil, false
+	}
+	message, ok := obj.(protobufMessage)
+	return message, ok
+}
+
+// Decode reads a stored object. The revision becomes its resourceVersion.
+func (t *Type) Decode(data []byte, revision uint64) (Object, error) {
+	obj := t.New()
+	message, isProtobuf := asProtobuf(obj)
+	var err error
+	switch {
+	case len(data) == 0:
+		err = errors.New("the value is empty")
+	case data[0] == encodingJSON:
+		err = json.Unmarshal(data[1:], obj)
+	case data[0] == encodingProtobuf && isProtobuf:
+		err = message.Unmarshal(data[1:])
+	default:
+		err = fmt.Errorf("encoding %q is unknown to this release", data[0])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("decode a stored %s: %w", t.GVK.Kind, err)
+	}
+	obj.GetObjectKind().SetGroupVersionKind(t.GVK)
+	obj.SetResourceVersion(strconv.FormatUint(revision, 10))
+	return obj, nil
+}

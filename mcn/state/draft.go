@@ -1,0 +1,191 @@
+package state
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+// Action is one step of a plan, with its reason.
+type Action struct {
+	Verb   string // create, update or remove
+	Type   *Type
+	Key    string
+	Reason string
+}
+
+func (a Action) String() string {
+	return fmt.Sprintf("%s %s %s: %s", a.Verb, a.Type.GVK.Kind, a.Key, a.Reason)
+}
+
+type slot struct {
+	typ *Type
+	key string
+}
+
+// Draft is a view with changes on top. Reads see the changes, and all of them
+// are committed as one transaction, which fails if anyone else wrote one of the
+// same objects meanwhile. A draft carries the time and the randomness that its
+// writers may use, so the same view, time and seed give the same plan.
+// It is not safe for concurrent use.
+type Draft struct {
+	Now  time.Time
+	Rand *rand.Rand
+
+	base       *View
+	tables     map[*Type]*table
+	written    []slot
+	isWritten  map[slot]bool
+	conditions []journal.Condition
+	actions    []Action
+	tracking   *dependencies
+}
+
+// Draft starts a set of changes.
+func (v *View) Draft(now time.Time, source rand.Source) *Draft {
+	return &Draft{Now: now, Rand: rand.New(source), base: v, tables: maps.Clone(v.tables), isWritten: map[slot]bool{}}
+}
+
+// Base is the view that the draft started from.
+func (d *Draft) Base() *View { return d.base }
+
+// Schema implements Reader.
+func (d *Draft) Schema() *Schema { return d.base.schema }
+
+// Entry implements Reader.
+func (d *Draft) Entry(t *Type, namespace, name string) *Entry {
+	d.noteRead(t)
+	return d.tables[t].get(Key(namespace, name))
+}
+
+// Entries implements Reader. The caller may write to the draft while it iterates.
+func (d *Draft) Entries(t *Type, namespace string) iter.Seq[*Entry] {
+	d.noteRead(t)
+	if d.tables[t] == d.base.tables[t] {
+		return d.tables[t].scan(namespace)
+	}
+	return d.tables[t].clone().scan(namespace)
+}
+
+// Put stores an object as it is, with no defaults or validation. The draft
+// takes the object over, so it must not be one that a view holds: see Edit.
+func (d *Draft) Put(obj Object, reason string) {
+	t, key := d.Schema().TypeOf(obj), KeyOf(obj)
+	obj.GetObjectKind().SetGroupVersionKind(t.GVK)
+	verb := "create"
+	if _, existed := d.writable(t, key).entries.ReplaceOrInsert(&Entry{key: key, typ: t, meta: obj}); existed {
+		verb = "update"
+	}
+	d.actions = append(d.actions, Action{verb, t, key, reason})
+}
+
+// Remove drops an object at once, with no grace period or finalizer.
+func (d *Draft) Remove(obj Object, reason string) {
+	t, key := d.Schema().TypeOf(obj), KeyOf(obj)
+	if d.tables[t].get(key) == nil {
+		return
+	}
+	d.writable(t, key).entries.Delete(&Entry{key: key})
+	d.actions = append(d.actions, Action{"remove", t, key, reason})
+}
+
+func (d *Draft) writable(t *Type, key string) *table {
+	if d.tables[t] == d.base.tables[t] {
+		d.tables[t] = d.tables[t].clone()
+	}
+	if s := (slot{t, key}); !d.isWritten[s] {
+		d.isWritten[s] = true
+		d.written = append(d.written, s)
+	}
+	return d.tables[t]
+}
+
+// Depend makes the commit fail if the object, which the draft only read, is written or created meanwhile.
+func (d *Draft) Depend(obj Object) {
+	d.conditions = append(d.conditions, d.unchanged(slot{d.Schema().TypeOf(obj), KeyOf(obj)}))
+}
+
+// DependOnAll makes the commit fail if any object of a kind, such as
+// &corev1.Service{}, is written meanwhile. It keeps allocated values unique.
+func (d *Draft) DependOnAll(kind Object) {
+	bucket := d.Schema().TypeOf(kind).Bucket()
+	d.conditions = append(d.conditions, journal.Condition{Key: journal.Key{Bucket: bucket}, Revision: d.base.revision})
+}
+
+func (d *Draft) unchanged(s slot) journal.Condition {
+	condition := journal.Condition{Key: journal.Key{Bucket: s.typ.Bucket(), Name: s.key}}
+	if entry := d.base.tables[s.typ].get(s.key); entry != nil {
+		condition.Revision = entry.revision
+	}
+	return condition
+}
+
+// NewUID returns a random UUID.
+func (d *Draft) NewUID() types.UID {
+	a, b := d.Rand.Uint64(), d.Rand.Uint64()
+	return types.UID(fmt.Sprintf("%08x-%04x-4%03x-%04x-%012x", a>>32, a>>16&0xffff, a&0xfff, b>>48&0x3fff|0x8000, b&(1<<48-1)))
+}
+
+// Actions lists what was written so far, in order.
+func (d *Draft) Actions() []Action { return d.actions }
+
+// net yields each written slot with its final entry, which is nil for a removal.
+// An object that the draft both created and removed is left out.
+func (d *Draft) net(yield func(slot, *Entry) bool) {
+	for _, s := range d.written {
+		entry := d.tables[s.typ].get(s.key)
+		if (entry != nil || d.base.tables[s.typ].get(s.key) != nil) && !yield(s, entry) {
+			return
+		}
+	}
+}
+
+// Txn encodes the draft, with values in the clear.
+func (d *Draft) Txn() (journal.Txn, error) {
+	txn := journal.Txn{Conditions: append([]journal.Condition(nil), d.conditions...)}
+	for s, entry := range d.net {
+		condition := d.unchanged(s)
+		write := journal.Write{Key: condition.Key}
+		if entry != nil {
+			var err error
+			if write.Value, err = Encode(entry.Object()); err != nil {
+				return journal.Txn{}, err
+			}
+		}
+		txn.Conditions, txn.Writes = append(txn.Conditions, condition), append(txn.Writes, write)
+	}
+	return txn, nil
+}
+
+// Committed gives each object that was Put the resourceVersion that it got,
+// given the revision of the transaction's first write.
+func (d *Draft) Committed(revision uint64) {
+	for _, entry := range d.net {
+		if entry != nil {
+			entry.meta.SetResourceVersion(strconv.FormatUint(revision, 10))
+		}
+		revision++
+	}
+}
+
+// Result is the view that committing the draft would give. It serves simulations and tests.
+func (d *Draft) Result() (*View, error) {
+	txn, err := d.Txn()
+	if err != nil {
+		return nil, err
+	}
+	revision := d.base.revision
+	changes := make([]journal.Change, len(txn.Writes))
+	for i, write := range txn.Writes {
+		revision++
+		changes[i] = journal.Change{Key: write.Key, Revision: revision, Value: write.Value}
+	}
+	return d.base.Apply(changes, revision)
+}

@@ -1,0 +1,89 @@
+package state
+
+import (
+	"iter"
+	"strings"
+	"sync"
+
+	"github.com/google/btree"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Entry is one stored object.
+type Entry struct {
+	key      string
+	revision uint64
+	typ      *Type
+	meta     metav1.Object
+	// encoded is set for an entry of a cold kind, whose meta is then only metadata.
+	encoded []byte
+}
+
+func newEntry(t *Type, data []byte, revision uint64) (*Entry, error) {
+	obj, err := t.Decode(data, revision)
+	if err != nil {
+		return nil, err
+	}
+	entry := &Entry{key: KeyOf(obj), revision: revision, typ: t, meta: obj}
+	if t.Cold {
+		entry.encoded = data
+		entry.meta = &metav1.ObjectMeta{
+			Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
+			ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(),
+			CreationTimestamp: obj.GetCreationTimestamp(), DeletionTimestamp: obj.GetDeletionTimestamp(),
+			OwnerReferences: obj.GetOwnerReferences(), Finalizers: obj.GetFinalizers(),
+		}
+	}
+	return entry, nil
+}
+
+// Revision is when the object was last stored. It is zero for one that a draft has written.
+func (e *Entry) Revision() uint64 { return e.revision }
+
+// Meta returns the metadata without decoding anything. For a cold kind it lacks annotations and managed fields.
+func (e *Entry) Meta() metav1.Object { return e.meta }
+
+// Object returns the whole object, which the caller must not change.
+func (e *Entry) Object() Object {
+	if e.encoded == nil {
+		return e.meta.(Object)
+	}
+	obj, _ := e.typ.Decode(e.encoded, e.revision) // newEntry has decoded the same bytes
+	return obj
+}
+
+// table holds the entries of one type in key order. A nil table is empty.
+type table struct {
+	entries *btree.BTreeG[*Entry]
+	// cloning guards Clone, which writes to the tree that it copies.
+	cloning sync.Mutex
+}
+
+func (t *table) clone() *table {
+	if t == nil {
+		return &table{entries: btree.NewG(16, func(a, b *Entry) bool { return a.key < b.key })}
+	}
+	t.cloning.Lock()
+	defer t.cloning.Unlock()
+	return &table{entries: t.entries.Clone()}
+}
+
+func (t *table) get(key string) *Entry {
+	if t == nil {
+		return nil
+	}
+	entry, _ := t.entries.Get(&Entry{key: key})
+	return entry
+}
+
+func (t *table) scan(namespace string) iter.Seq[*Entry] {
+	prefix := Key(namespace, "")
+	return func(yield func(*Entry) bool) {
+		if t == nil {
+			return
+		}
+		t.entries.AscendGreaterOrEqual(&Entry{key: prefix}, func(e *Entry) bool {
+			return strings.HasPrefix(e.key, prefix) && yield(e)
+		})
+	}
+}

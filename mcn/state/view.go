@@ -1,0 +1,101 @@
+package state
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+// Reader is a View or a Draft. What it returns is shared and must not be changed.
+type Reader interface {
+	Schema() *Schema
+	// Entry returns nil when there is no such object.
+	Entry(t *Type, namespace, name string) *Entry
+	// Entries yields a namespace's objects in key order, or all of them for the empty namespace.
+	Entries(t *Type, namespace string) iter.Seq[*Entry]
+}
+
+// Get returns one object, or nil.
+func Get[T Object](r Reader, namespace, name string) T {
+	var none T
+	if entry := r.Entry(r.Schema().TypeOf(none), namespace, name); entry != nil {
+		return entry.Object().(T)
+	}
+	return none
+}
+
+// List returns a namespace's objects in key order, or all of them for the empty namespace.
+func List[T Object](r Reader, namespace string) []T {
+	var none T
+	var list []T
+	for entry := range r.Entries(r.Schema().TypeOf(none), namespace) {
+		list = append(list, entry.Object().(T))
+	}
+	return list
+}
+
+// View is the farm's state at one revision. It never changes, and is safe for concurrent use.
+type View struct {
+	schema   *Schema
+	revision uint64
+	tables   map[*Type]*table
+}
+
+// NewView returns the empty state.
+func NewView(schema *Schema) *View { return &View{schema: schema, tables: map[*Type]*table{}} }
+
+// Schema implements Reader.
+func (v *View) Schema() *Schema { return v.schema }
+
+// Revision is that of the last write that the view includes.
+func (v *View) Revision() uint64 { return v.revision }
+
+// Entry implements Reader.
+func (v *View) Entry(t *Type, namespace, name string) *Entry {
+	return v.tables[t].get(Key(namespace, name))
+}
+
+// Entries implements Reader.
+func (v *View) Entries(t *Type, namespace string) iter.Seq[*Entry] {
+	return v.tables[t].scan(namespace)
+}
+
+// Differs reports whether any object of the given kinds, such as &corev1.Pod{},
+// was written between the two views. Every view differs from nil.
+func (v *View) Differs(other *View, kinds ...Object) bool {
+	if other == nil {
+		return true
+	}
+	for _, kind := range kinds {
+		if t := v.schema.TypeOf(kind); v.tables[t] != other.tables[t] {
+			return true
+		}
+	}
+	return false
+}
+
+// Apply returns the view that follows the changes, at the given revision. Values must be in the clear.
+func (v *View) Apply(changes []journal.Change, revision uint64) (*View, error) {
+	next := &View{schema: v.schema, revision: revision, tables: maps.Clone(v.tables)}
+	for _, change := range changes {
+		t := v.schema.InBucket(change.Bucket)
+		if t == nil {
+			continue
+		}
+		if next.tables[t] == v.tables[t] {
+			next.tables[t] = v.tables[t].clone()
+		}
+		if change.Value == nil {
+			next.tables[t].entries.Delete(&Entry{key: change.Name})
+			continue
+		}
+		entry, err := newEntry(t, change.Value, change.Revision)
+		if err != nil {
+			return nil, fmt.Errorf("%s %s: %w", change.Bucket, change.Name, err)
+		}
+		next.tables[t].entries.ReplaceOrInsert(entry)
+	}
+	return next, nil
+}
