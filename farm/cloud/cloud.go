@@ -1,0 +1,89 @@
+// Package cloud is what the farm asks of a backend that launches machines: four operations, and their JSON.
+package cloud
+
+import "context"
+
+// The operations of a cloud backend.
+const (
+	// OperationOfferings takes an empty object and answers an OfferingsResponse.
+	OperationOfferings = "offerings"
+	// OperationLaunch takes a LaunchRequest and answers a Machine.
+	OperationLaunch = "launch"
+	// OperationList takes a ListRequest and answers a ListResponse.
+	OperationList = "list"
+	// OperationTerminate takes a TerminateRequest and answers an empty object.
+	OperationTerminate = "terminate"
+)
+
+// Cloud launches and terminates machines. Every call may be repeated, from any MCN, and calls may overlap.
+type Cloud interface {
+	// Offerings lists the types of machine that can be launched.
+	Offerings(ctx context.Context) ([]Offering, error)
+	// Launch starts a machine that joins the farm, without waiting for it to join. When the
+	// farm already has a machine of that name, it returns that one and starts nothing.
+	Launch(ctx context.Context, request LaunchRequest) (Machine, error)
+	// List returns every machine with the farm's tag that is not yet gone for good.
+	List(ctx context.Context, request ListRequest) ([]Machine, error)
+	// Terminate destroys a machine. One that is already gone, or never was, is not an error.
+	Terminate(ctx context.Context, request TerminateRequest) error
+}
+
+// Offering is one type of machine.
+type Offering struct {
+	Type        string `json:"type"`
+	MilliCPU    int64  `json:"milliCPU"`
+	MemoryBytes int64  `json:"memoryBytes"`
+	// Arch is a Go architecture name. Empty means that of the MCN that asks.
+	Arch string `json:"arch,omitempty"`
+	// HourlyPrice is in any one currency. Zero means unknown.
+	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
+	// Default marks the type of a NodeSet that names none.
+	Default bool `json:"default,omitempty"`
+}
+
+// OfferingsResponse answers OperationOfferings.
+type OfferingsResponse struct {
+	Offerings []Offering `json:"offerings"`
+}
+
+// LaunchRequest asks for one machine. All but Join is the same on every retry.
+type LaunchRequest struct {
+	// Name is the idempotency key, and must become the machine's host name. It is a DNS label that starts with a letter.
+	Name string `json:"name"`
+	Type string `json:"type"`
+	// FarmID must be on the machine, as a tag, from its first moment.
+	FarmID string `json:"farmID"`
+	// Labels are those of the NodeSet's template. The farm puts them on the Node; a cloud may read a zone or an image from them.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Join has the addresses of members, for mcnd's --join, which takes them separated by commas.
+	Join []string `json:"join"`
+	// Token is for mcnd's --token. It works once.
+	Token string `json:"token"`
+}
+
+// Machine is a machine as the cloud knows it.
+type Machine struct {
+	// Name is that of the launch.
+	Name string `json:"name"`
+	// ID is the cloud's own name for the machine. No two machines ever share one.
+	ID   string `json:"id"`
+	Type string `json:"type,omitempty"`
+}
+
+// ListRequest asks for the machines of one farm.
+type ListRequest struct {
+	FarmID string `json:"farmID"`
+}
+
+// ListResponse answers OperationList.
+type ListResponse struct {
+	Machines []Machine `json:"machines"`
+}
+
+// TerminateRequest names one machine of a farm.
+type TerminateRequest struct {
+	FarmID string `json:"farmID"`
+	Name   string `json:"name"`
+	// ID is empty when the farm never learned it. When set, a machine with the same name and another ID must be left alone.
+	ID string `json:"id,omitempty"`
+}

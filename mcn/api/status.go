@@ -1,0 +1,127 @@
+package api
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// ReportVersion is the version of a Report and of a Plan. Fields are only ever added within one.
+const ReportVersion = 1
+
+// Report is the answer of GET /farm/status on the API port, and of GET /status on the status port.
+type Report struct {
+	Version int         `json:"version"`
+	Time    metav1.Time `json:"time"`
+	FarmID  string      `json:"farmID"`
+	// ReportedBy is the Node whose copy of the ledger was read.
+	ReportedBy string `json:"reportedBy"`
+	// Leader is the Node that leads. It is empty when none does.
+	Leader string `json:"leader,omitempty"`
+	// Cloud and Balancer are the names of the backends in use.
+	Cloud    string `json:"cloud,omitempty"`
+	Balancer string `json:"balancer,omitempty"`
+	Paused   bool   `json:"paused"`
+	MaxNodes int32  `json:"maxNodes"`
+	// Units is the sum over the MCNs that are not lost.
+	Units    Units           `json:"units"`
+	Nodes    []NodeReport    `json:"nodes"`
+	NodeSets []NodeSetReport `json:"nodeSets"`
+	Pending  []PendingPod    `json:"pending"`
+	// Machines are those on their way in or out, which have no Node.
+	Machines []MachineReport `json:"machines"`
+	// Decisions are the last scaling decisions, oldest first.
+	Decisions []Decision `json:"decisions"`
+	Notes     []Note     `json:"notes"`
+}
+
+// Units is the use and size of one MCN or of many.
+type Units struct {
+	Used      int64 `json:"used"`
+	Threshold int64 `json:"threshold"`
+	Capacity  int64 `json:"capacity"`
+}
+
+// Health is the state of an MCN in one word.
+type Health string
+
+// The states of an MCN.
+const (
+	HealthReady    Health = "Ready"
+	HealthNotReady Health = "NotReady"
+	HealthLost     Health = "Lost"
+	HealthCordoned Health = "Cordoned"
+	HealthDraining Health = "Draining"
+)
+
+// NodeReport is one MCN.
+type NodeReport struct {
+	Name         string `json:"name"`
+	Address      string `json:"address,omitempty"`
+	NodeSet      string `json:"nodeSet,omitempty"`
+	InstanceType string `json:"instanceType,omitempty"`
+	Health       Health `json:"health"`
+	// Message says why the MCN is unwell, what its retirement waits for, or what keeps it from being retired.
+	Message string `json:"message,omitempty"`
+	// Launched is true of a machine that the farm launched, and so may retire.
+	Launched bool `json:"launched"`
+	Voter    bool `json:"voter"`
+	Leader   bool `json:"leader"`
+	// Balancer is empty when there is no balancer, or it has not yet reported on this MCN.
+	Balancer BalancerState `json:"balancer,omitempty"`
+	Units    Units         `json:"units"`
+	// Pods are those that take units.
+	Pods []PodReport `json:"pods"`
+}
+
+// PodReport is one pod on an MCN.
+type PodReport struct {
+	Namespace   string `json:"namespace"`
+	Name        string `json:"name"`
+	Weight      int64  `json:"weight"`
+	Ready       bool   `json:"ready"`
+	Terminating bool   `json:"terminating,omitempty"`
+}
+
+// NodeSetReport is one NodeSet.
+type NodeSetReport struct {
+	Name         string `json:"name"`
+	InstanceType string `json:"instanceType,omitempty"`
+	Min          int32  `json:"min"`
+	Max          int32  `json:"max"`
+	Desired      int32  `json:"desired"`
+	Ready        int32  `json:"ready"`
+	Message      string `json:"message,omitempty"`
+}
+
+// PendingPod is a pod that has no MCN.
+type PendingPod struct {
+	Namespace string      `json:"namespace"`
+	Name      string      `json:"name"`
+	Since     metav1.Time `json:"since"`
+	Reason    string      `json:"reason"`
+}
+
+// MachineReport is a machine that is being launched or terminated.
+type MachineReport struct {
+	Name         string       `json:"name"`
+	NodeSet      string       `json:"nodeSet"`
+	InstanceType string       `json:"instanceType"`
+	Phase        MachinePhase `json:"phase"`
+	Since        metav1.Time  `json:"since"`
+	Message      string       `json:"message,omitempty"`
+}
+
+// Note is something that the operator should know.
+type Note struct {
+	// Code is for scripts, and Message for people.
+	Code     string   `json:"code"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+}
+
+// Severity is how much a Note matters.
+type Severity string
+
+// The severities of a Note.
+const (
+	SeverityInfo    Severity = "info"
+	SeverityWarning Severity = "warning"
+	SeverityError   Severity = "error"
+)
