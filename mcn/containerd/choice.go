@@ -1,0 +1,116 @@
+package containerd
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/containerd/continuity"
+	"golang.org/x/sys/unix"
+)
+
+const choiceVersion = 1
+
+// choice is made once for a data folder, because the images and containers are in the containerd that it names.
+type choice struct {
+	Version     int    `json:"version"`
+	Private     bool   `json:"private"`
+	Snapshotter string `json:"snapshotter"`
+}
+
+func choose(dataDir string) (choice, error) {
+	path := filepath.Join(dataDir, "runtime.json")
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		chosen := firstChoice(dataDir)
+		data, _ = json.Marshal(chosen) // plain fields cannot fail
+		return chosen, continuity.AtomicWriteFile(path, data, 0o600)
+	}
+	var chosen choice
+	if err == nil {
+		err = json.Unmarshal(data, &chosen)
+	}
+	if err == nil && chosen.Version != choiceVersion {
+		err = fmt.Errorf("it has version %d, and this mcnd reads version %d", chosen.Version, choiceVersion)
+	}
+	if err != nil {
+		return choice{}, fmt.Errorf("read %s: %w", path, err)
+	}
+	return chosen, nil
+}
+
+func firstChoice(dataDir string) choice {
+	chosen := choice{Version: choiceVersion, Private: !listening(systemSocket), Snapshotter: "overlayfs"}
+	root := dataDir
+	if _, err := os.Stat("/var/lib/containerd"); err == nil && !chosen.Private {
+		root = "/var/lib/containerd"
+	}
+	if tryOverlay(root) != nil {
+		chosen.Snapshotter = "native"
+	}
+	return chosen
+}
+
+func listening(socket string) bool {
+	conn, err := net.Dial("unix", socket)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
+}
+
+// tryOverlay fails where a folder cannot hold an overlay's upper layer, as on another overlay or on NFS.
+func tryOverlay(root string) error {
+	dir, err := os.MkdirTemp(root, "overlay-check")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	for _, name := range []string{"lower", "upper", "work", "merged"} {
+		if err := os.Mkdir(filepath.Join(dir, name), 0o700); err != nil {
+			return err
+		}
+	}
+	return withPrivateMounts(func() error {
+		merged := filepath.Join(dir, "merged")
+		options := fmt.Sprintf("lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", dir)
+		if err := unix.Mount("overlay", merged, "overlay", 0, options); err != nil {
+			return err
+		}
+		return unix.Unmount(merged, 0)
+	})
+}
+
+// withPrivateMounts runs work in a mount namespace of its own, so that nothing it mounts outlives a crash.
+func withPrivateMounts(work func() error) error {
+	return onSpareThread(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return fmt.Errorf("make a mount namespace: %w", err)
+		}
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+			return fmt.Errorf("detach a mount namespace: %w", err)
+		}
+		return work()
+	})
+}
+
+// onSpareThread runs work on a thread that ends with it, so work may change the thread's namespaces.
+func onSpareThread(work func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			done <- work()
+			return
+		}
+		// The main thread never ends, and /proc/self shows its namespaces. Holding it forces another.
+		defer runtime.UnlockOSThread()
+		done <- onSpareThread(work)
+	}()
+	return <-done
+}
