@@ -1,0 +1,189 @@
+package auth
+
+import (
+	"crypto"
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Audience is the issuer of service-account tokens, and the audience of those that the API accepts.
+const Audience = "https://kubernetes.default.svc.cluster.local"
+
+// farmKeyID marks a token signed with the key that all MCNs share. Any other key ID is a member's.
+const farmKeyID = "farm/v1"
+
+const serviceAccountPrefix = "system:serviceaccount:"
+
+// Issuer signs and checks service-account tokens.
+type Issuer struct {
+	memberID string
+	key      crypto.Signer
+	farmKey  []byte
+}
+
+// NewIssuer takes this MCN's ECDSA P-256 key, and a secret that every MCN of the farm has.
+func NewIssuer(memberID string, key crypto.Signer, farmSecret []byte) *Issuer {
+	derived := hmac.New(sha256.New, farmSecret)
+	derived.Write([]byte("mcn service-account tokens v1"))
+	return &Issuer{memberID: memberID, key: key, farmKey: derived.Sum(nil)}
+}
+
+// claims has Kubernetes' layout, which applications read.
+type claims struct {
+	jwt.RegisteredClaims
+	Binding binding `json:"kubernetes.io"`
+}
+
+// binding names the objects that must exist for a token to count.
+type binding struct {
+	Namespace      string     `json:"namespace"`
+	ServiceAccount reference  `json:"serviceaccount"`
+	Pod            *reference `json:"pod,omitempty"`
+	Secret         *reference `json:"secret,omitempty"`
+}
+
+type reference struct {
+	Name string    `json:"name"`
+	UID  types.UID `json:"uid,omitempty"`
+}
+
+func referTo(obj state.Object) *reference { return &reference{obj.GetName(), obj.GetUID()} }
+
+// PodToken returns a token for a pod of this MCN, where the empty audience is the API. It counts
+// only while the ledger lists this MCN and binds the pod to it, so making one sends no message.
+func (i *Issuer) PodToken(pod *corev1.Pod, audience string, lifetime time.Duration) (string, error) {
+	if audience == "" {
+		audience = Audience
+	}
+	bound := binding{Namespace: pod.Namespace, ServiceAccount: reference{Name: accountOf(pod)}, Pod: referTo(pod)}
+	return sign(jwt.SigningMethodES256, i.memberID, i.key, bound, []string{audience}, time.Now().Add(lifetime))
+}
+
+// AccountToken returns a token that outlives this MCN. With a Pod or a Secret as boundTo, it ends with that object.
+func (i *Issuer) AccountToken(account *corev1.ServiceAccount, boundTo state.Object, audiences []string, expires time.Time) (string, error) {
+	bound := binding{Namespace: account.Namespace, ServiceAccount: *referTo(account)}
+	switch obj := boundTo.(type) {
+	case *corev1.Pod:
+		if accountOf(obj) != account.Name {
+			return "", fmt.Errorf("pod %s runs as the service account %s, not %s", obj.Name, accountOf(obj), account.Name)
+		}
+		bound.Pod = referTo(obj)
+	case *corev1.Secret:
+		bound.Secret = referTo(obj)
+	}
+	return sign(jwt.SigningMethodHS256, farmKeyID, i.farmKey, bound, audiences, expires)
+}
+
+func sign(method jwt.SigningMethod, keyID string, key crypto.PrivateKey, bound binding, audiences []string, expires time.Time) (string, error) {
+	token := jwt.NewWithClaims(method, claims{
+		RegisteredClaims: jwt.RegisteredClaims{
+			Issuer:    Audience,
+			Subject:   serviceAccountName(bound.Namespace, bound.ServiceAccount.Name),
+			Audience:  audiences,
+			IssuedAt:  jwt.NewNumericDate(time.Now()),
+			ExpiresAt: jwt.NewNumericDate(expires),
+		},
+		Binding: bound,
+	})
+	token.Header["kid"] = keyID
+	signed, err := token.SignedString(key)
+	if err != nil {
+		return "", fmt.Errorf("sign a token for the service account %s: %w", bound.ServiceAccount.Name, err)
+	}
+	return signed, nil
+}
+
+// verify returns a token's user, and those of the audiences that it is meant for.
+func (i *Issuer) verify(r state.Reader, token string, audiences []string) (api.User, []string, error) {
+	var c claims
+	var signer *api.Member
+	// The library refuses a key of the wrong type for the method, so neither key can stand in for the other.
+	findKey := func(t *jwt.Token) (any, error) {
+		id, _ := t.Header["kid"].(string)
+		if id == farmKeyID {
+			return i.farmKey, nil
+		}
+		if signer = state.Get[*api.Member](r, "", id); signer == nil {
+			return nil, errors.New("its signer is not a member of the farm")
+		}
+		return x509.ParsePKIXPublicKey(signer.Spec.PublicKey)
+	}
+	_, err := jwt.ParseWithClaims(token, &c, findKey, jwt.WithValidMethods([]string{"ES256", "HS256"}),
+		jwt.WithIssuer(Audience), jwt.WithExpirationRequired())
+	if err != nil {
+		return api.User{}, nil, err
+	}
+	shared := slices.DeleteFunc(c.Audience, func(a string) bool { return !slices.Contains(audiences, a) })
+	if len(shared) == 0 {
+		return api.User{}, nil, errors.New("the token is meant for another audience")
+	}
+	account, err := c.Binding.resolve(r, signer)
+	if err != nil {
+		return api.User{}, nil, err
+	}
+	user := serviceAccountUser(account.Namespace, account.Name)
+	user.UID = string(account.UID)
+	return user, shared, nil
+}
+
+// resolve checks the binding against the ledger. A member, unlike the farm, speaks only for its own pods.
+func (b binding) resolve(r state.Reader, signer *api.Member) (*corev1.ServiceAccount, error) {
+	account := state.Get[*corev1.ServiceAccount](r, b.Namespace, b.ServiceAccount.Name)
+	if account == nil || (signer == nil && account.UID != b.ServiceAccount.UID) {
+		return nil, errors.New("the token's service account is gone")
+	}
+	if b.Secret != nil {
+		if secret := state.Get[*corev1.Secret](r, b.Namespace, b.Secret.Name); secret == nil || secret.UID != b.Secret.UID {
+			return nil, errors.New("the token's Secret is gone")
+		}
+	}
+	var pod *corev1.Pod
+	if b.Pod != nil {
+		if pod = state.Get[*corev1.Pod](r, b.Namespace, b.Pod.Name); pod == nil || pod.UID != b.Pod.UID {
+			return nil, errors.New("the token's pod is gone")
+		}
+	}
+	if signer != nil && (pod == nil || pod.Spec.NodeName != signer.Spec.NodeName || accountOf(pod) != account.Name) {
+		return nil, errors.New("the token's signer runs no such pod")
+	}
+	return account, nil
+}
+
+func accountOf(pod *corev1.Pod) string {
+	if pod.Spec.ServiceAccountName == "" {
+		return "default"
+	}
+	return pod.Spec.ServiceAccountName
+}
+
+func serviceAccountName(namespace, name string) string {
+	return serviceAccountPrefix + namespace + ":" + name
+}
+
+func serviceAccountUser(namespace, name string) api.User {
+	return api.User{
+		Name:   serviceAccountName(namespace, name),
+		Groups: []string{"system:serviceaccounts", "system:serviceaccounts:" + namespace},
+	}
+}
+
+func splitServiceAccountName(user string) (namespace, name string, ok bool) {
+	rest, ok := strings.CutPrefix(user, serviceAccountPrefix)
+	if !ok {
+		return "", "", false
+	}
+	return strings.Cut(rest, ":")
+}
