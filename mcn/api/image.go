@@ -25,6 +25,8 @@ type ImageSpec struct {
 	MediaType string `json:"mediaType"`
 	Digest    string `json:"digest"`
 	Size      int64  `json:"size"`
+	// ContentSize is the bytes of all of the image's manifests and layers, where Size is that of the top one alone.
+	ContentSize int64 `json:"contentSize,omitempty"`
 }
 
 // ImageStatus says where the image is.
@@ -32,4 +34,9 @@ type ImageStatus struct {
 	// Holders are the IDs of the members that have the whole image. An MCN copies what
 	// only draining MCNs hold, and none is retired while it is an image's only holder.
 	Holders []string `json:"holders,omitempty"`
+}
+
+// ImportResponse is the answer to POST /farm/images, whose body is an archive.
+type ImportResponse struct {
+	Images []*Image `json:"images"`
 }

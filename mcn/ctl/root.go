@@ -1,0 +1,117 @@
+// Package ctl is mcnctl: its commands, their flags and what they print.
+package ctl
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
+)
+
+// commands lists mcnctl's commands.
+var commands = []func(*app) *cobra.Command{
+	imageCommand,
+	tokenCommand,
+}
+
+const (
+	exitFailure     = 1
+	exitInterrupted = 130
+)
+
+// app is what every command shares.
+type app struct {
+	*console.Console
+	stdin io.Reader
+
+	kubeconfig, contextName, namespaceFlag string
+	// farm is set while a command made by online runs.
+	farm *client.Client
+}
+
+// Run carries out a command line and returns the exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{Console: console.New(stdout, stderr), stdin: stdin}
+	root := a.root()
+	root.SetArgs(append([]string{}, args...))
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		return exitInterrupted
+	default:
+		a.Notef("mcnctl: %v", err)
+		return exitFailure
+	}
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "mcnctl",
+		Short: "Work with an MCN farm",
+		Long: "mcnctl works with an MCN farm.\n\n" +
+			"It takes its kubeconfig from --kubeconfig, else $KUBECONFIG, else the data folder of the mcnd on this machine.",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	root.SetFlagErrorFunc(usageError)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "the kubeconfig `file` to use")
+	flags.StringVar(&a.contextName, "context", "", "the kubeconfig's context to use")
+	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", "the namespace to work in")
+	for _, command := range commands {
+		root.AddCommand(command(a))
+	}
+	return root
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
+}
+
+// argCount accepts from least to most arguments, or any number from least on when most is negative.
+func argCount(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || (most >= 0 && len(args) > most) {
+			return usageError(cmd, fmt.Errorf("usage: %s", cmd.UseLine()))
+		}
+		return nil
+	}
+}
+
+// group makes a command that only holds others. Unlike cobra's default, it fails on a mistyped one.
+func group(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return usageError(cmd, fmt.Errorf("unknown command %q", args[0]))
+		}
+		return cmd.Help()
+	}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+// online makes the body of a command that calls the farm.
+func (a *app) online(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := a.connect(); err != nil {
+			return err
+		}
+		return run(cmd.Context(), args)
+	}
+}
+
+func (a *app) connect() (err error) {
+	a.farm, err = client.New(a.kubeconfig, a.contextName, a.Console)
+	return err
+}
+
+func (a *app) namespace() string { return cmp.Or(a.namespaceFlag, a.farm.Namespace) }

@@ -1,0 +1,106 @@
+package ctl
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
+)
+
+const joinTokenLifetime = 24 * time.Hour
+
+func tokenCommand(a *app) *cobra.Command {
+	return group(&cobra.Command{Use: "token", Aliases: []string{"tokens"}, Short: "Manage join tokens and bearer tokens"},
+		tokenCreateCommand(a), tokenListCommand(a), tokenDeleteCommand(a))
+}
+
+func tokenCreateCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create",
+		Short: "Print a new token, which cannot be read again",
+		Example: "  mcnctl token create               # for mcnd --join HOST --token TOKEN\n" +
+			"  mcnctl token create --role view   # a read-only bearer token for the API",
+		Args: argCount(0, 0),
+	}
+	role := choiceFlag(cmd, "role", "", string(api.RoleJoin), "what the token is for",
+		string(api.RoleJoin), string(api.RoleAdmin), string(api.RoleView))
+	ttl := cmd.Flags().Duration("ttl", 0, "how long the token lasts, 0 for ever (default 24h for a join token, else for ever)")
+	format := outputFlag(cmd)
+	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
+		request := api.TokenRequest{Role: api.Role(*role), TTL: metav1.Duration{Duration: *ttl}}
+		if *ttl < 0 {
+			return errors.New("--ttl must not be negative")
+		}
+		if request.Role == api.RoleJoin && !cmd.Flags().Changed("ttl") {
+			request.TTL.Duration = joinTokenLifetime
+		}
+		var response api.TokenResponse
+		if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: "/farm/tokens", Body: request}, &response); err != nil {
+			return err
+		}
+		if *format != "" {
+			return a.encode(*format, response)
+		}
+		a.Printf("%s\n", response.Token)
+		return nil
+	})
+	return cmd
+}
+
+func tokenListCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the tokens, without their secrets", Args: argCount(0, 0)}
+	format := outputFlag(cmd)
+	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
+		tokens, err := client.List[*api.Token](ctx, a.farm, "", nil)
+		if err != nil {
+			return err
+		}
+		if *format != "" {
+			return a.encode(*format, listOf(tokens))
+		}
+		table := console.NewTable(a.Out, "NAME", "ROLE", "EXPIRES", "AGE")
+		for _, token := range tokens {
+			table.Row(token.Name, token.Spec.Role, expiry(token.Spec), console.Age(token.CreationTimestamp.Time))
+		}
+		return table.Flush()
+	})
+	return cmd
+}
+
+func expiry(token api.TokenSpec) string {
+	switch {
+	case token.Expires == nil:
+		return "never"
+	case token.Expired(time.Now()):
+		return "expired"
+	default:
+		return "in " + duration.HumanDuration(time.Until(token.Expires.Time))
+	}
+}
+
+func tokenDeleteCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "delete NAME...", Aliases: []string{"revoke", "rm"}, Short: "Revoke tokens", Args: argCount(1, -1),
+		RunE: a.online(func(ctx context.Context, names []string) error {
+			for _, name := range names {
+				if name == "" || strings.HasPrefix(name, "mcn.") {
+					return errors.New("give the token's name, as 'mcnctl token list' shows it")
+				}
+				if err := a.farm.Delete(ctx, client.PathOf[*api.Token]("", name)); err != nil {
+					return err
+				}
+				a.Printf("token %s deleted\n", name)
+			}
+			return nil
+		}),
+	}
+}
