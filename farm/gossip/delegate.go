@@ -1,0 +1,45 @@
+package gossip
+
+import (
+	"encoding/json"
+	"maps"
+
+	"github.com/hashicorp/memberlist"
+)
+
+// delegate carries each member's health as its metadata, and nothing else.
+type delegate struct{ g *Gossip }
+
+func (d delegate) NodeMeta(int) []byte {
+	d.g.mu.Lock()
+	defer d.g.mu.Unlock()
+	return d.g.own.encode()
+}
+
+func (delegate) NotifyMsg([]byte)                {}
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}
+
+func (d delegate) NotifyJoin(node *memberlist.Node) { d.NotifyUpdate(node) }
+
+func (d delegate) NotifyUpdate(node *memberlist.Node) {
+	var health Health
+	if json.Unmarshal(node.Meta, &health) != nil {
+		health = Health{Fault: "its gossip cannot be read by the leader's release"}
+	}
+	d.change(func(alive map[string]Health) { alive[node.Name] = health })
+}
+
+func (d delegate) NotifyLeave(node *memberlist.Node) {
+	d.change(func(alive map[string]Health) { delete(alive, node.Name) })
+}
+
+func (d delegate) change(edit func(map[string]Health)) {
+	d.g.mu.Lock()
+	defer d.g.mu.Unlock()
+	d.g.alive = maps.Clone(d.g.alive)
+	edit(d.g.alive)
+	close(d.g.changed)
+	d.g.changed = make(chan struct{})
+}

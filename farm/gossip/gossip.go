@@ -1,0 +1,146 @@
+// Package gossip says which members are alive and how they are, through memberlist.
+package gossip
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+)
+
+// maxFault leaves room in the 512 bytes above which memberlist panics.
+const maxFault = 400
+
+// Health is what a member says of itself. Fields may be added, and none may change its meaning.
+type Health struct {
+	// Starting is true for the first moments of a daemon, when its Node keeps the condition that it had.
+	Starting bool `json:"starting,omitempty"`
+	// Fault is why the member cannot take pods. It is empty for one that can.
+	Fault string `json:"fault,omitempty"`
+	// HasCAKey is true of a member that could lead.
+	HasCAKey bool `json:"caKey,omitempty"`
+}
+
+func (h Health) encode() []byte {
+	h.Fault = h.Fault[:min(len(h.Fault), maxFault)]
+	for {
+		data, _ := json.Marshal(h) // plain fields cannot fail
+		if len(data) <= memberlist.MetaMaxSize {
+			return data
+		}
+		h.Fault = h.Fault[:len(h.Fault)/2]
+	}
+}
+
+// Config names a member and its farm.
+type Config struct {
+	MemberID string
+	FarmID   string
+	Key      []byte
+	// Bind is where to listen, and Advertise where the others send.
+	Bind      netip.Addr
+	Advertise netip.AddrPort
+	Log       *slog.Logger
+}
+
+// Gossip is one member's part in the protocol.
+type Gossip struct {
+	// Started is when this member began to listen. Until it has had time to hear from the others, their silence means nothing.
+	Started time.Time
+
+	list *memberlist.Memberlist
+	id   string
+	port uint16
+
+	mu      sync.Mutex
+	own     Health
+	alive   map[string]Health
+	changed chan struct{}
+}
+
+// Start listens, as a member that is starting.
+func Start(config Config) (*Gossip, error) {
+	g := &Gossip{
+		Started: time.Now(), id: config.MemberID, port: config.Advertise.Port(),
+		own: Health{Starting: true}, alive: map[string]Health{}, changed: make(chan struct{}),
+	}
+	settings := memberlist.DefaultLANConfig()
+	settings.Name, settings.Label, settings.SecretKey = config.MemberID, config.FarmID, config.Key
+	settings.BindAddr, settings.BindPort = config.Bind.String(), int(g.port)
+	settings.AdvertiseAddr, settings.AdvertisePort = config.Advertise.Addr().String(), int(g.port)
+	settings.Delegate, settings.Events = delegate{g}, delegate{g}
+	settings.Logger = slog.NewLogLogger(config.Log.With("part", "gossip").Handler(), slog.LevelDebug)
+	// A small farm declares a silent member dead after about five seconds.
+	settings.SuspicionMult, settings.SuspicionMaxTimeoutMult = 3, 2
+	settings.TCPTimeout = 3 * time.Second
+	// A member may come back at another address.
+	settings.DeadNodeReclaimTime = time.Millisecond
+	// Each compressed packet would allocate a table far larger than itself.
+	settings.EnableCompression = false
+	var err error
+	if g.list, err = memberlist.Create(settings); err != nil {
+		return nil, fmt.Errorf("start gossip: %w", err)
+	}
+	return g, nil
+}
+
+// Close stops without a farewell, as the member stays in the farm and its pods keep running.
+func (g *Gossip) Close() error { return g.list.Shutdown() }
+
+// Announce changes what this member says of itself.
+func (g *Gossip) Announce(health Health) {
+	health.Fault = strings.ToValidUTF8(health.Fault, "?")
+	g.mu.Lock()
+	same := g.own == health
+	g.own = health
+	g.mu.Unlock()
+	if !same {
+		_ = g.list.UpdateNode(time.Millisecond) // the news spreads whether or not this waits for it
+	}
+}
+
+// Watch returns the health of each live member, which the caller must
+// not change, and a channel that is closed when that is out of date.
+func (g *Gossip) Watch() (map[string]Health, <-chan struct{}) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.alive, g.changed
+}
+
+const rejoinEvery = 2 * time.Second
+
+// Rejoin keeps calling on the listed members that are silent, as memberlist forgets a dead
+// peer and never looks for it again. listed also returns a channel that says when to ask again.
+func (g *Gossip) Rejoin(ctx context.Context, listed func() (map[string]netip.Addr, <-chan struct{})) error {
+	called := map[string]time.Time{}
+	for {
+		members, relisted := listed()
+		alive, changed := g.Watch()
+		var again <-chan time.Time
+		silent := map[string]time.Time{}
+		for id, address := range members {
+			if _, ok := alive[id]; ok || id == g.id {
+				continue
+			}
+			if silent[id] = called[id]; time.Since(called[id]) >= rejoinEvery {
+				silent[id] = time.Now()
+				go func() { _, _ = g.list.Join([]string{netip.AddrPortFrom(address, g.port).String()}) }()
+			}
+			again = time.After(rejoinEvery)
+		}
+		called = silent
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-relisted:
+		case <-changed:
+		case <-again:
+		}
+	}
+}

@@ -1,0 +1,89 @@
+package ledger
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+// Protocol is the newest kind of log entry that this release can apply. Each member's is
+// recorded, and a leader may write an entry of a later kind only when every member has reached it.
+const Protocol = entryTxn
+
+// The first byte of a log entry is its kind.
+const entryTxn = 1
+
+// A transaction is its conditions and then its writes, each list after its length.
+// Numbers are unsigned varints, and strings follow their length. An empty value is a deletion.
+func encodeTxn(txn journal.Txn) []byte {
+	out := binary.AppendUvarint([]byte{entryTxn}, uint64(len(txn.Conditions)))
+	for _, c := range txn.Conditions {
+		out = binary.AppendUvarint(appendKey(out, c.Key), c.Revision)
+	}
+	out = binary.AppendUvarint(out, uint64(len(txn.Writes)))
+	for _, w := range txn.Writes {
+		out = appendBytes(appendKey(out, w.Key), w.Value)
+	}
+	return out
+}
+
+func appendKey(out []byte, key journal.Key) []byte {
+	return appendBytes(appendBytes(out, []byte(key.Bucket)), []byte(key.Name))
+}
+
+func appendBytes(out, data []byte) []byte {
+	return append(binary.AppendUvarint(out, uint64(len(data))), data...)
+}
+
+func decodeTxn(entry []byte) (journal.Txn, error) {
+	var txn journal.Txn
+	if len(entry) == 0 {
+		return txn, errTruncated
+	}
+	if entry[0] != entryTxn {
+		return txn, fmt.Errorf("entries of kind %d are from a newer release of MCN: upgrade this one", entry[0])
+	}
+	r := reader{rest: entry[1:]}
+	for n := r.number(); n > 0 && r.err == nil; n-- {
+		txn.Conditions = append(txn.Conditions, journal.Condition{Key: r.key(), Revision: r.number()})
+	}
+	for n := r.number(); n > 0 && r.err == nil; n-- {
+		txn.Writes = append(txn.Writes, journal.Write{Key: r.key(), Value: r.bytes()})
+	}
+	return txn, r.err
+}
+
+var errTruncated = errors.New("the record is cut short")
+
+type reader struct {
+	rest []byte
+	err  error
+}
+
+func (r *reader) number() uint64 {
+	value, size := binary.Uvarint(r.rest)
+	if size <= 0 {
+		r.rest, r.err = nil, errTruncated
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return value
+}
+
+// bytes returns a copy, so that one kept value does not hold a whole entry in memory.
+func (r *reader) bytes() []byte {
+	size := r.number()
+	if size > uint64(len(r.rest)) {
+		r.rest, r.err = nil, errTruncated
+		return nil
+	}
+	value := append([]byte(nil), r.rest[:size]...)
+	r.rest = r.rest[size:]
+	return value
+}
+
+func (r *reader) key() journal.Key {
+	return journal.Key{Bucket: string(r.bytes()), Name: string(r.bytes())}
+}

@@ -1,0 +1,122 @@
+package ledger
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+// Replica is told of each change once it is on disk.
+type Replica interface {
+	Apply(changes []journal.Change, revision uint64) error
+	Reset(content []journal.Change, revision uint64) error
+}
+
+// fsm applies the log to bbolt. Raft replays its log after a restart, and what is already on disk is skipped.
+type fsm struct {
+	db       *bbolt.DB
+	replica  Replica
+	revision atomic.Uint64
+	// wrote is told how many bytes were applied.
+	wrote func(bytes int)
+	// fail is told of an entry that could not be applied. No later one is, or this copy would differ from the others.
+	fail   func(error)
+	broken atomic.Bool
+}
+
+// outcome is the answer to one transaction.
+type outcome struct {
+	first uint64
+	err   error
+}
+
+func (f *fsm) load() error {
+	return f.db.View(func(tx *bbolt.Tx) error {
+		state := appliedIn(tx)
+		content, err := state.content()
+		if err != nil {
+			return err
+		}
+		f.revision.Store(state.revision())
+		return f.replica.Reset(content, state.revision())
+	})
+}
+
+// Apply implements raft.FSM.
+func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
+
+// ApplyBatch implements raft.BatchingFSM.
+func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
+	outcomes := make([]any, len(entries))
+	if !f.broken.Load() {
+		if err := f.apply(entries, outcomes); err != nil {
+			f.broken.Store(true)
+			f.fail(fmt.Errorf("apply the ledger's log: %w", err))
+		}
+	}
+	if f.broken.Load() {
+		for i := range outcomes {
+			outcomes[i] = outcome{err: journal.ErrUnknownOutcome}
+		}
+	}
+	return outcomes
+}
+
+func (f *fsm) apply(entries []*raft.Log, outcomes []any) error {
+	tx, err := f.db.Begin(true)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	state := appliedIn(tx)
+	var changes []journal.Change
+	size := 0
+	for i, entry := range entries {
+		if entry.Type != raft.LogCommand || entry.Index <= state.index() {
+			continue
+		}
+		size += len(entry.Data)
+		if outcomes[i], changes, err = applyEntry(state, entry, changes); err != nil {
+			return fmt.Errorf("entry %d: %w", entry.Index, err)
+		}
+	}
+	if size == 0 {
+		return nil
+	}
+	revision := state.revision()
+	if err := tx.Commit(); err != nil {
+		return err
+	}
+	f.wrote(size)
+	if len(changes) == 0 {
+		return nil
+	}
+	f.revision.Store(revision)
+	return f.replica.Apply(changes, revision)
+}
+
+func applyEntry(state applied, entry *raft.Log, changes []journal.Change) (outcome, []journal.Change, error) {
+	txn, err := decodeTxn(entry.Data)
+	if err == nil {
+		err = state.meta.Put(indexKey, numberBytes(entry.Index))
+	}
+	if err != nil {
+		return outcome{}, nil, err
+	}
+	if !state.holds(txn.Conditions) {
+		return outcome{err: journal.ErrConflict}, changes, nil
+	}
+	first := state.revision() + 1
+	for _, write := range txn.Writes {
+		change, err := state.write(write)
+		if err != nil {
+			return outcome{}, nil, err
+		}
+		changes = append(changes, change)
+	}
+	return outcome{first: first}, changes, nil
+}

@@ -1,0 +1,236 @@
+// Package ledger is the state that the farm agrees on: hashicorp/raft over bbolt.
+// It holds opaque values, so members of different releases keep identical copies.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+)
+
+const (
+	heartbeatTimeout = time.Second
+	// maxEntry bounds one transaction.
+	maxEntry = 64 << 20
+)
+
+// Network reaches the other members.
+type Network interface {
+	http.RoundTripper
+	DialRaft(ctx context.Context, memberID string) (net.Conn, error)
+	RaftListener() net.Listener
+}
+
+// Config says where a member's copy is, and whom it feeds.
+type Config struct {
+	Dir      string
+	MemberID string
+	// Found makes this member the only voter of a new ledger, unless the folder already holds one.
+	Found   bool
+	Network Network
+	Replica Replica
+	Log     *slog.Logger
+}
+
+// Ledger is one member's copy, and its way to the leader.
+type Ledger struct {
+	id       string
+	network  Network
+	fsm      *fsm
+	logs     *raftboltdb.BoltStore
+	raft     *raft.Raft
+	started  atomic.Bool
+	contacts contacts
+	announce chan struct{}
+
+	// ctx ends when the ledger closes or breaks.
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	standing standing
+}
+
+// Open loads the local copy into the replica, and starts to follow or lead.
+func Open(config Config) (_ *Ledger, err error) {
+	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	if config.Dir, err = filepath.EvalSymlinks(config.Dir); err != nil {
+		return nil, err
+	}
+	l := &Ledger{
+		id: config.MemberID, network: config.Network, announce: make(chan struct{}, 1),
+		contacts: contacts{byID: map[string]Contact{}},
+		standing: standing{since: time.Now(), changed: make(chan struct{})},
+	}
+	l.ctx, l.stop = context.WithCancelCause(context.Background())
+	defer func() {
+		if err != nil {
+			_ = l.Close()
+		}
+	}()
+	db, err := openApplied(filepath.Join(config.Dir, "state.db"))
+	if err != nil {
+		return nil, err
+	}
+	l.fsm = &fsm{db: db, replica: config.Replica, wrote: (&pages{dir: config.Dir}).touch, fail: l.stop}
+	if err := l.fsm.load(); err != nil {
+		return nil, fmt.Errorf("load %s: %w", db.Path(), err)
+	}
+	if err := l.startRaft(config); err != nil {
+		return nil, fmt.Errorf("open the ledger in %s: %w", config.Dir, err)
+	}
+	l.fsm.wrote(releaseEvery)
+	l.running.Go(l.followLeadership)
+	l.running.Go(l.announceCommits)
+	return l, l.electIfAlone()
+}
+
+func (l *Ledger) startRaft(config Config) (err error) {
+	logger := raftLogger(config.Log)
+	if l.logs, err = raftboltdb.New(raftboltdb.Options{Path: filepath.Join(config.Dir, "log.db"), BoltOptions: boltOptions()}); err != nil {
+		return err
+	}
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(config.Dir, 1, logger)
+	if err != nil {
+		return err
+	}
+	network := transport{ledger: l, NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: streams{config.Network.RaftListener(), l}, Logger: logger, MaxPool: 2, Timeout: 5 * time.Second,
+		MaxRPCsInFlight: 1, // no pipeline, so that every append passes through transport
+	})}
+
+	settings := raft.DefaultConfig()
+	settings.LocalID, settings.Logger, settings.NoLegacyTelemetry = raft.ServerID(l.id), logger, true
+	// The extra millisecond is for electIfAlone to take away.
+	settings.HeartbeatTimeout, settings.ElectionTimeout = heartbeatTimeout+time.Millisecond, heartbeatTimeout+time.Millisecond
+	settings.LeaderLeaseTimeout = heartbeatTimeout * 9 / 10
+	// This timer is also the idle chatter. See announceCommits.
+	settings.CommitTimeout = time.Second
+	settings.BatchApplyCh, settings.ShutdownOnRemove = true, false
+	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 2048, 512, 30*time.Second
+
+	if config.Found {
+		alone := raft.Configuration{Servers: []raft.Server{{ID: settings.LocalID, Address: raft.ServerAddress(l.id)}}}
+		if err := raft.BootstrapCluster(settings, l.logs, l.logs, snapshots, network, alone); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+			return errors.Join(err, network.Close())
+		}
+	}
+	if l.raft, err = raft.NewRaft(settings, l.fsm, l.logs, l.logs, snapshots, network); err != nil {
+		return errors.Join(err, network.Close())
+	}
+	l.started.Store(true)
+	return nil
+}
+
+// electIfAlone spares the only voter its wait for a leader that cannot exist.
+// Raft checks for a silent leader at once when its heartbeat timeout is lowered.
+func (l *Ledger) electIfAlone() error {
+	for id, voter := range l.Servers() {
+		if voter != (id == l.id) {
+			return nil
+		}
+	}
+	settings := l.raft.ReloadableConfig()
+	settings.HeartbeatTimeout = heartbeatTimeout
+	return l.raft.ReloadConfig(settings)
+}
+
+// Servers returns the IDs of the members that the log is copied to, and whether each votes.
+func (l *Ledger) Servers() map[string]bool {
+	servers := map[string]bool{}
+	for _, server := range l.raft.GetConfiguration().Configuration().Servers {
+		servers[string(server.ID)] = server.Suffrage == raft.Voter
+	}
+	return servers
+}
+
+func (l *Ledger) replicatesTo(id raft.ServerID, term uint64) bool {
+	if !l.started.Load() {
+		return false
+	}
+	_, listed := l.Servers()[string(id)]
+	return listed && l.raft.State() == raft.Leader && l.raft.CurrentTerm() == term
+}
+
+// announceCommits follows writes with a no-op, as followers learn of a commit only with the next append.
+func (l *Ledger) announceCommits() {
+	for {
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-l.announce:
+			if len(l.Servers()) > 1 {
+				_ = l.wait(l.ctx, l.raft.Barrier(0)) // a new leader starts with a no-op of its own
+			}
+		}
+	}
+}
+
+// wait is future.Error, which may never return once raft has shut down, with a way out.
+func (l *Ledger) wait(ctx context.Context, future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-l.ctx.Done():
+		return context.Cause(l.ctx)
+	}
+}
+
+// Status is a member's account of its copy.
+type Status struct {
+	// Leader is the ID of the leading member, or empty when this one knows of none.
+	Leader string `json:"leader"`
+	// Index is that of the last entry in the log. It stands still while nothing is written.
+	Index    uint64 `json:"index"`
+	Revision uint64 `json:"revision"`
+}
+
+// Status reports on the local copy, with no message to anyone.
+func (l *Ledger) Status() Status {
+	return Status{Leader: l.current().leader, Index: l.raft.LastIndex(), Revision: l.fsm.revision.Load()}
+}
+
+// Broken returns once the ledger cannot go on, with the cause, or with nil when the context ends.
+func (l *Ledger) Broken(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-l.ctx.Done():
+		return context.Cause(l.ctx)
+	}
+}
+
+// Close stops this member and closes its files.
+func (l *Ledger) Close() error {
+	l.stop(errors.New("the ledger is closed"))
+	var errs []error
+	if l.raft != nil {
+		errs = append(errs, l.raft.Shutdown().Error())
+	}
+	l.running.Wait()
+	if l.logs != nil {
+		errs = append(errs, l.logs.Close())
+	}
+	if l.fsm != nil {
+		errs = append(errs, l.fsm.db.Close())
+	}
+	return errors.Join(errs...)
+}

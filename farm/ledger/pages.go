@@ -1,0 +1,36 @@
+package ledger
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// releaseEvery is how many bytes pass through the ledger's files between two releases.
+const releaseEvery = 2 << 20
+
+// pages keeps bbolt's files out of the daemon's resident memory. The replica already holds
+// their content, and every page that bbolt has touched would otherwise count a second time.
+type pages struct {
+	dir     string
+	touched atomic.Int64
+}
+
+func (p *pages) touch(bytes int) {
+	if p.touched.Add(int64(bytes)) < releaseEvery {
+		return
+	}
+	p.touched.Store(0)
+	// The log's store does not reveal its map, so both are found by their path. They are
+	// read-only maps of a file, from which the kernel brings a dropped page back when it is used.
+	maps, _ := os.ReadFile("/proc/self/maps")
+	for line := range strings.Lines(string(maps)) {
+		var start, end uintptr
+		if _, err := fmt.Sscanf(line, "%x-%x r--s", &start, &end); err == nil && strings.Contains(line, " "+p.dir+"/") && end-start == mapSize {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
+		}
+	}
+}

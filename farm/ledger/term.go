@@ -1,0 +1,189 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+// standing is who leads, as this member sees it.
+type standing struct {
+	leader string
+	// term is set while this member leads and has applied all that earlier leaders committed.
+	term *Term
+	// since is when the leader last changed. changed is closed when the standing is replaced.
+	since   time.Time
+	changed chan struct{}
+}
+
+func (l *Ledger) current() standing {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.standing
+}
+
+func (l *Ledger) setStanding(leader string, term *Term) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if old := l.standing.term; old != nil {
+		old.end()
+	}
+	close(l.standing.changed)
+	l.standing = standing{leader: leader, term: term, since: time.Now(), changed: make(chan struct{})}
+}
+
+func (l *Ledger) followLeadership() {
+	// One waiting observation is enough, as each is only a cue to look.
+	cues := make(chan raft.Observation, 1)
+	l.raft.RegisterObserver(raft.NewObserver(cues, false, func(o *raft.Observation) bool {
+		_, isLeader := o.Data.(raft.LeaderObservation)
+		return isLeader
+	}))
+	defer l.setStanding("", nil)
+	for {
+		_, id := l.raft.LeaderWithID()
+		leader, number, was := string(id), l.raft.CurrentTerm(), l.current()
+		if leader != was.leader || (leader == l.id && (was.term == nil || was.term.number != number)) {
+			l.setStanding(leader, nil)
+			if leader == l.id && !l.beginTerm(number) && l.ctx.Err() == nil {
+				continue
+			}
+		}
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-cues:
+		}
+	}
+}
+
+func (l *Ledger) beginTerm(number uint64) bool {
+	if l.wait(l.ctx, l.raft.Barrier(0)) != nil {
+		// Raft refuses everything while it hands the lead over, which takes a moment and may fail.
+		time.Sleep(retryPause)
+		return false
+	}
+	term := &Term{ledger: l, number: number, Began: time.Now()}
+	term.ctx, term.end = context.WithCancel(l.ctx)
+	l.setStanding(l.id, term)
+	return true
+}
+
+// Term is one unbroken spell as leader. Once it is over its writes fail,
+// so a plan made by a deposed leader is never committed by its successor.
+type Term struct {
+	Began time.Time
+
+	ledger *Ledger
+	number uint64
+	ctx    context.Context
+	end    context.CancelFunc
+}
+
+// Leading returns the present term, or nil when this member does not lead.
+func (l *Ledger) Leading() *Term { return l.current().term }
+
+// AwaitTerm returns once this member leads.
+func (l *Ledger) AwaitTerm(ctx context.Context) (*Term, error) {
+	for {
+		now := l.current()
+		if now.term != nil {
+			return now.term, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-now.changed:
+		}
+	}
+}
+
+// Context returns a context that also ends with the term.
+func (t *Term) Context(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(t.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+func (t *Term) over() bool { return t.ctx.Err() != nil || t.ledger.raft.CurrentTerm() != t.number }
+
+// Commit implements store.Ledger.
+func (t *Term) Commit(ctx context.Context, txn journal.Txn) (uint64, error) {
+	return t.commit(ctx, encodeTxn(txn))
+}
+
+func (t *Term) commit(ctx context.Context, entry []byte) (uint64, error) {
+	if len(entry) > maxEntry {
+		return 0, fmt.Errorf("the write is %d bytes, and the ledger takes at most %d at once", len(entry), maxEntry)
+	}
+	if t.over() {
+		return 0, journal.ErrNoLeader
+	}
+	future := t.ledger.raft.Apply(entry, 0)
+	switch err := t.ledger.wait(ctx, future); {
+	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
+		return 0, journal.ErrNoLeader
+	case err != nil:
+		return 0, fmt.Errorf("%w (%w)", journal.ErrUnknownOutcome, err)
+	}
+	select {
+	case t.ledger.announce <- struct{}{}:
+	default:
+	}
+	result := future.Response().(outcome)
+	return result.first, result.err
+}
+
+// Latest implements store.Ledger. A write is acknowledged only after the leader has
+// applied it, so the leader's revision includes them all if it still leads afterwards.
+func (t *Term) Latest(ctx context.Context) (uint64, error) {
+	revision := t.ledger.fsm.revision.Load()
+	if t.ledger.wait(ctx, t.ledger.raft.VerifyLeader()) != nil || t.over() {
+		return 0, journal.ErrNoLeader
+	}
+	return revision, nil
+}
+
+// Servers is Ledger.Servers.
+func (t *Term) Servers() map[string]bool { return t.ledger.Servers() }
+
+// Contact returns what this leader has heard from a member.
+func (t *Term) Contact(memberID string) Contact { return t.ledger.contacts.get(memberID) }
+
+// Add starts copying the log to a member, which gets no vote.
+func (t *Term) Add(memberID string) error {
+	return t.reconfigure("add", memberID, t.ledger.raft.AddNonvoter(raft.ServerID(memberID), raft.ServerAddress(memberID), 0, 0))
+}
+
+// Promote gives a member a vote.
+func (t *Term) Promote(memberID string) error {
+	return t.reconfigure("promote", memberID, t.ledger.raft.AddVoter(raft.ServerID(memberID), raft.ServerAddress(memberID), 0, 0))
+}
+
+// Demote takes a member's vote away.
+func (t *Term) Demote(memberID string) error {
+	return t.reconfigure("demote", memberID, t.ledger.raft.DemoteVoter(raft.ServerID(memberID), 0, 0))
+}
+
+// Remove stops copying the log to a member.
+func (t *Term) Remove(memberID string) error {
+	defer t.ledger.contacts.forget(memberID)
+	return t.reconfigure("remove", memberID, t.ledger.raft.RemoveServer(raft.ServerID(memberID), 0, 0))
+}
+
+// HandOver makes another voter the leader, which ends the term.
+func (t *Term) HandOver(memberID string) error {
+	return t.reconfigure("hand the lead to", memberID, t.ledger.raft.LeadershipTransferToServer(raft.ServerID(memberID), raft.ServerAddress(memberID)))
+}
+
+func (t *Term) reconfigure(verb, memberID string, future raft.Future) error {
+	if err := t.ledger.wait(context.Background(), future); err != nil {
+		return fmt.Errorf("%s member %s: %w", verb, memberID, err)
+	}
+	return nil
+}

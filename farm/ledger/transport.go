@@ -1,0 +1,109 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// Contact is what a leader has lately heard from one member.
+type Contact struct {
+	// Answered is when the member last answered a heartbeat or an append.
+	Answered time.Time
+	// Refused is when its machine last refused a connection, which shows that the machine is up and its daemon is not.
+	Refused time.Time
+}
+
+type contacts struct {
+	mu   sync.Mutex
+	byID map[string]Contact
+}
+
+func (c *contacts) get(id string) Contact {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.byID[id]
+}
+
+func (c *contacts) update(id string, change func(*Contact)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	contact := c.byID[id]
+	change(&contact)
+	c.byID[id] = contact
+}
+
+func (c *contacts) forget(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.byID, id)
+}
+
+// streams gives raft the peer port. A server's raft address is its member ID.
+type streams struct {
+	net.Listener
+	ledger *Ledger
+}
+
+type memberAddr string
+
+func (a memberAddr) Network() string { return "mcn" }
+func (a memberAddr) String() string  { return string(a) }
+
+func (s streams) Addr() net.Addr { return memberAddr(s.ledger.id) }
+
+func (s streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(s.ledger.ctx, timeout)
+	defer cancel()
+	conn, err := s.ledger.network.DialRaft(ctx, string(address))
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		s.ledger.contacts.update(string(address), func(c *Contact) { c.Refused = time.Now() })
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Raft's shutdown waits for its calls, and one to a machine without power would take its whole timeout.
+	return &closingConn{Conn: conn, stop: context.AfterFunc(s.ledger.ctx, func() { _ = conn.Close() })}, nil
+}
+
+type closingConn struct {
+	net.Conn
+	stop func() bool
+}
+
+func (c *closingConn) Close() error {
+	c.stop()
+	return c.Conn.Close()
+}
+
+// transport notes who answers, and spares a member that comes back from raft's back-off of up to ten seconds.
+type transport struct {
+	*raft.NetworkTransport
+	ledger *Ledger
+}
+
+const appendRetry = 200 * time.Millisecond
+
+func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	heartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
+	for {
+		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		if err == nil {
+			t.ledger.contacts.update(string(id), func(c *Contact) { c.Answered = time.Now() })
+			return nil
+		}
+		if heartbeat || !t.ledger.replicatesTo(id, request.Term) {
+			return err
+		}
+		select {
+		case <-t.ledger.ctx.Done():
+			return err
+		case <-time.After(appendRetry):
+		}
+	}
+}
