@@ -1,0 +1,122 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/remotes"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	parallelBlobs = 3
+	// maxMetadata bounds a manifest or a configuration, which are read into memory.
+	maxMetadata = 8 << 20
+)
+
+// source is somewhere that blobs may be had.
+type source struct {
+	remotes.Fetcher
+	// patience is how long the source may send nothing.
+	patience time.Duration
+}
+
+// fetchTree copies an image's blobs into containerd, each from the first source that has it.
+// containerd checks every blob against its digest. With native set it takes only this machine's platform.
+func (s *Service) fetchTree(ctx context.Context, target ocispec.Descriptor, native bool, sources []source) error {
+	store := s.client().ContentStore()
+	fetch := images.HandlerFunc(func(ctx context.Context, blob ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+		return nil, fetchBlob(ctx, store, blob, sources)
+	})
+	children := images.SetChildrenLabels(store, images.ChildrenHandler(store))
+	if native {
+		children = images.LimitManifests(images.FilterPlatforms(children, platforms.Default()), platforms.Default(), 1)
+	}
+	return images.Dispatch(ctx, images.Handlers(fetch, children), semaphore.NewWeighted(parallelBlobs), target)
+}
+
+func checkBlob(blob ocispec.Descriptor) error {
+	if err := blob.Digest.Validate(); err != nil {
+		return fmt.Errorf("the digest %.80q: %w", blob.Digest, err)
+	}
+	metadata := images.IsManifestType(blob.MediaType) || images.IsIndexType(blob.MediaType) || images.IsConfigType(blob.MediaType)
+	if metadata && blob.Size > maxMetadata {
+		return fmt.Errorf("the manifest or configuration %s is larger than the limit of %d MiB", blob.Digest, maxMetadata>>20)
+	}
+	return nil
+}
+
+// fetchBlob reports the failure of the last source, which is the registry when there is one.
+func fetchBlob(ctx context.Context, store content.Store, blob ocispec.Descriptor, sources []source) error {
+	if err := checkBlob(blob); err != nil {
+		return err
+	}
+	// An image does not get to choose other addresses for mcnd to call.
+	blob.URLs = nil
+	var err error
+	for _, from := range sources {
+		err = remotes.Fetch(ctx, store, from, blob)
+		if err == nil || errdefs.IsAlreadyExists(err) {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return err
+		}
+		// The next source must not carry on from bytes that may be wrong.
+		_ = store.Abort(ctx, remotes.MakeRefKey(ctx, blob))
+	}
+	return err
+}
+
+// Fetch gives up on a source that stalls, and reads no more than the blob's size.
+func (from source) Fetch(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	w := &watchedBody{ctx: ctx, cancel: cancel, patience: from.patience}
+	w.timer = time.AfterFunc(from.patience, func() { cancel(errStalled) })
+	defer w.timer.Stop()
+	body, err := from.Fetcher.Fetch(ctx, blob)
+	if err != nil {
+		defer cancel(nil)
+		return nil, w.explain(err)
+	}
+	w.body, w.limited = body, io.LimitReader(body, blob.Size)
+	return w, nil
+}
+
+var errStalled = errors.New("the download stalled")
+
+type watchedBody struct {
+	body     io.Closer
+	limited  io.Reader
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	timer    *time.Timer
+	patience time.Duration
+}
+
+func (w *watchedBody) Read(p []byte) (int, error) {
+	w.timer.Reset(w.patience)
+	defer w.timer.Stop()
+	n, err := w.limited.Read(p)
+	return n, w.explain(err)
+}
+
+func (w *watchedBody) explain(err error) error {
+	if err != nil && errors.Is(context.Cause(w.ctx), errStalled) {
+		return fmt.Errorf("%w for %s", errStalled, w.patience)
+	}
+	return err
+}
+
+func (w *watchedBody) Close() error {
+	defer w.cancel(nil)
+	return w.body.Close()
+}

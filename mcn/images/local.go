@@ -1,0 +1,108 @@
+package images
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+var errPlatform = errors.New("the image cannot run here")
+
+// Labels of containerd's image records. A record exists only once all its content does.
+const (
+	// labelUnpacked names the snapshotter that the image is unpacked in.
+	labelUnpacked = "mcn.io/unpacked"
+	// labelImported marks a whole copy of an imported image, with every platform that it has.
+	labelImported = "mcn.io/imported"
+)
+
+const (
+	// leaseLifetime is how long content outlives an mcnd that died while it fetched.
+	leaseLifetime = 6 * time.Hour
+	tidyTimeout   = 30 * time.Second
+)
+
+func (s *Service) unpacked(record images.Image) bool {
+	return record.Labels[labelUnpacked] == s.opts.Runtime.Snapshotter()
+}
+
+// withLease keeps what work writes from containerd's collector until work has recorded it.
+// After a failure, what it wrote is gone by the time that withLease returns.
+func (s *Service) withLease(ctx context.Context, work func(context.Context) error) error {
+	service := s.client().LeasesService()
+	lease, err := service.Create(ctx, leases.WithID("mcn-image-"+rand.Text()), leases.WithExpiration(leaseLifetime))
+	if err == nil {
+		err = work(leases.WithLease(ctx, lease.ID))
+		var options []leases.DeleteOpt
+		if err != nil {
+			options = append(options, leases.SynchronousDelete)
+		}
+		tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+		defer cancel()
+		if err := service.Delete(tidy, lease, options...); err != nil {
+			s.opts.Log.Warn("cannot release an image's lease", "error", err)
+		}
+	}
+	// The cause crosses gRPC as text.
+	if err != nil && strings.Contains(err.Error(), "no space left on device") {
+		s.cleanUp(ctx, true)
+	}
+	return err
+}
+
+// checkPlatform fails unless an image has a form that runs on this machine.
+func (s *Service) checkPlatform(ctx context.Context, target ocispec.Descriptor) error {
+	offered, err := images.Platforms(ctx, s.client().ContentStore(), target)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, platform := range offered {
+		if platform.Architecture == "" || platforms.Default().Match(platform) {
+			return nil
+		}
+		names = append(names, platforms.Format(platform))
+	}
+	return fmt.Errorf("%w: it is built for %s, and this MCN is %s", errPlatform, strings.Join(slices.Compact(names), ", "), platforms.DefaultString())
+}
+
+// unpack makes an image's content ready to run, and returns the labels that say so.
+func (s *Service) unpack(ctx context.Context, name string, target ocispec.Descriptor) (map[string]string, error) {
+	snapshotter := s.opts.Runtime.Snapshotter()
+	if err := client.NewImage(s.client(), images.Image{Name: name, Target: target}).Unpack(ctx, snapshotter); err != nil {
+		return nil, fmt.Errorf("unpack: %w", err)
+	}
+	return map[string]string{labelUnpacked: snapshotter}, nil
+}
+
+// record names an image in containerd, keeping any other labels that the name has. The caller read-locks adding.
+func (s *Service) record(ctx context.Context, name string, target ocispec.Descriptor, labels map[string]string) error {
+	image := images.Image{Name: name, Labels: labels, Target: ocispec.Descriptor{MediaType: target.MediaType, Digest: target.Digest, Size: target.Size}}
+	_, err := s.client().ImageService().Create(ctx, image)
+	if errdefs.IsAlreadyExists(err) {
+		fields := []string{"target"}
+		for label := range labels {
+			fields = append(fields, "labels."+label)
+		}
+		_, err = s.client().ImageService().Update(ctx, image, fields...)
+	}
+	if err != nil {
+		return fmt.Errorf("record %s in containerd: %w", name, err)
+	}
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+	return nil
+}
