@@ -1,0 +1,87 @@
+// Package harness gives end-to-end tests farms of real mcnd on test hosts, and real clients
+// to use them with. Nothing that it starts has an uplink, and all of it ends with the test.
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Patience bounds each wait. It is generous because it costs time only when a test fails.
+const Patience = 90 * time.Second
+
+// repository is the root of the source tree.
+var repository string
+
+// Main builds the programs, runs a package's tests and exits. Call it from TestMain.
+func Main(m *testing.M) {
+	if err := prepare(); err != nil {
+		fmt.Fprintln(os.Stderr, "end-to-end tests:", err)
+		os.Exit(1)
+	}
+	code := m.Run()
+	if err := closeShared(); err != nil {
+		fmt.Fprintln(os.Stderr, "end-to-end tests:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func prepare() error {
+	if os.Geteuid() != 0 {
+		return errors.New("test hosts need root: run 'make test', which uses sudo")
+	}
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return fmt.Errorf("find the source tree: %w", err)
+	}
+	repository = filepath.Dir(strings.TrimSpace(string(module)))
+	if output, err := exec.Command("make", "-C", repository, "build").CombinedOutput(); err != nil {
+		return fmt.Errorf("make build: %w\n%s", err, output)
+	}
+	return os.Setenv("PATH", strings.Join([]string{Source("bin"), Source(".tools/bin"), os.Getenv("PATH"), "/usr/sbin", "/sbin"}, ":"))
+}
+
+// Source returns the absolute path of a file in the source tree. Every host sees it there too.
+func Source(path string) string { return filepath.Join(repository, path) }
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Eventually calls check until it returns nil, and ends the test with its last error if Patience runs out.
+func Eventually(t testing.TB, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if errors.Is(err, errHopeless) || time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// errHopeless ends a wait early.
+var errHopeless = errors.New("it cannot recover")
+
+// Expect returns an error, for Eventually, unless a condition holds.
+func Expect(holds bool, format string, args ...any) error {
+	if holds {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}

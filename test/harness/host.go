@@ -1,0 +1,179 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+)
+
+// Host is a test host. Its PATH has mcnd and mcnctl.
+type Host struct {
+	Name, IP string
+	// Machine dials and listens from inside the host, and runs commands with input.
+	Machine *lab.Host
+	// Daemon is the last mcnd that was started.
+	Daemon *lab.Process
+
+	farm  *Farm
+	flags []string
+}
+
+// Start starts mcnd, and does not wait for it.
+func (h *Host) Start(t testing.TB, flags ...string) {
+	t.Helper()
+	h.flags = flags
+	h.Daemon = h.Background(t, append([]string{"mcnd"}, flags...)...)
+}
+
+// Running reports whether mcnd runs.
+func (h *Host) Running() bool {
+	if h.Daemon == nil {
+		return false
+	}
+	select {
+	case <-h.Daemon.Done():
+		return false
+	default:
+		return true
+	}
+}
+
+// AwaitReady waits until the host's own API says that it is ready, and that its Node is Ready.
+func (h *Host) AwaitReady(t testing.TB) {
+	t.Helper()
+	Eventually(t, h.Name+" to be Ready", func() error {
+		if !h.Running() {
+			return fmt.Errorf("mcnd ended (%w), so %w", h.Daemon.Wait(), errHopeless)
+		}
+		client, err := h.client()
+		if err != nil {
+			return err
+		}
+		defer client.transport.CloseIdleConnections()
+		ctx, cancel := context.WithTimeout(t.Context(), Patience)
+		defer cancel()
+		if body, err := client.Clientset.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).DoRaw(ctx); err != nil {
+			return fmt.Errorf("/readyz: %s: %w", body, err)
+		}
+		node, err := client.Clientset.CoreV1().Nodes().Get(ctx, h.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return Expect(lookup.NodeReady(node), "its conditions are %v", node.Status.Conditions)
+	})
+}
+
+// API returns an administrator's client of this host's API server, with the credentials that its mcnd wrote.
+func (h *Host) API(t testing.TB) *Client {
+	t.Helper()
+	client, err := h.client()
+	Must(t, err)
+	t.Cleanup(client.transport.CloseIdleConnections)
+	return client
+}
+
+func (h *Host) client() (*Client, error) {
+	server := "https://" + net.JoinHostPort(h.IP, strconv.Itoa(api.APIPort))
+	return newClient(h.farm.Lab.Network, h.farm.dir, h.Machine.Path(api.DefaultDataDir+"/kubeconfig"), server)
+}
+
+// Kill ends mcnd with SIGKILL.
+func (h *Host) Kill(t testing.TB) {
+	t.Helper()
+	h.end(t, syscall.SIGKILL)
+}
+
+// Stop ends mcnd with SIGTERM, and requires a clean exit.
+func (h *Host) Stop(t testing.TB) {
+	t.Helper()
+	h.end(t, syscall.SIGTERM)
+	Must(t, h.Daemon.Wait())
+}
+
+func (h *Host) end(t testing.TB, signal syscall.Signal) {
+	t.Helper()
+	h.Daemon.Signal(signal)
+	Eventually(t, "mcnd to end on "+h.Name, func() error { return Expect(!h.Running(), "it still runs") })
+}
+
+// Restart starts mcnd with the flags that it last had, stopping it first if it runs. It does not wait for it.
+func (h *Host) Restart(t testing.TB) {
+	t.Helper()
+	if h.Running() {
+		h.Stop(t)
+	}
+	h.Start(t, h.flags...)
+}
+
+// PowerCut ends everything on the host at once, with no word to its peers.
+func (h *Host) PowerCut(t testing.TB) {
+	t.Helper()
+	Must(t, h.Machine.PowerCut())
+	if h.Daemon != nil {
+		<-h.Daemon.Done()
+	}
+}
+
+// Reboot cuts the power if it is on, boots with the same disk, and starts mcnd as before. It does not wait for it.
+func (h *Host) Reboot(t testing.TB) {
+	t.Helper()
+	h.PowerCut(t)
+	Must(t, h.Machine.Boot())
+	h.Start(t, h.flags...)
+}
+
+// Try runs a command on the host, and returns its standard output and error together.
+func (h *Host) Try(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	output, err := h.Machine.Run(ctx, args...)
+	if err != nil {
+		err = fmt.Errorf("%q on %s: %w\n%s", args, h.Name, err, output)
+	}
+	return output, err
+}
+
+// Run is Try for a command that must succeed.
+func (h *Host) Run(t testing.TB, args ...string) string {
+	t.Helper()
+	output, err := h.Try(args...)
+	Must(t, err)
+	return output
+}
+
+// Background starts a program that runs as long as the host. Its output is added to /var/log/PROGRAM.log.
+func (h *Host) Background(t testing.TB, args ...string) *lab.Process {
+	t.Helper()
+	log, err := os.OpenFile(h.Machine.Path("/var/log/"+filepath.Base(args[0])+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	Must(t, err)
+	defer log.Close()
+	process, err := h.Machine.Start(lab.Command{Args: args, Output: log})
+	Must(t, err)
+	return process
+}
+
+// ReadFile returns one of the host's files. The log of mcnd is /var/log/mcnd.log.
+func (h *Host) ReadFile(t testing.TB, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(h.Machine.Path(path))
+	Must(t, err)
+	return string(content)
+}
+
+// WriteFile writes a file on the host, with its folders. Only /etc, /run, /var/lib and /var/log are the host's own.
+func (h *Host) WriteFile(t testing.TB, path, content string, mode os.FileMode) {
+	t.Helper()
+	Must(t, os.MkdirAll(filepath.Dir(h.Machine.Path(path)), 0o755))
+	Must(t, os.WriteFile(h.Machine.Path(path), []byte(content), mode))
+}
