@@ -1,13 +1,17 @@
-// Package kinds is the one table of API kinds: their names, defaults, validation and columns.
+// Package kinds is the one table of API kinds. Each entry names a kind and picks its
+// rules from the packages below: defaults, admit, validate, support and columns.
 package kinds
 
 import (
+	"slices"
 	"sync"
 	"time"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -24,20 +28,62 @@ type Kind struct {
 	HasStatus bool
 	// Default fills in what a manifest leaves out. It may be nil.
 	Default func(state.Object)
-	// Columns and Row make the kind's table. Without them it shows a name and an age.
+	// Columns and Row make the kind's whole table, name and age included.
 	Columns []metav1.TableColumnDefinition
 	Row     func(obj state.Object, now time.Time) []any
 	// Fields returns what field selectors can match beside the name and namespace. It may be nil.
 	Fields func(state.Object) fields.Set
 	// Scale is set for a kind with the scale subresource.
 	Scale *Scale
+	// Versions are the other API versions in which the kind is served.
+	Versions []Version
+	// Rules are what the registry applies to a write.
+	Rules Rules
 }
+
+// Allows reports whether the API offers a verb on the kind.
+func (k *Kind) Allows(verb string) bool { return k.Verbs == nil || slices.Contains(k.Verbs, verb) }
 
 // Scale reads and sets the size of a workload.
 type Scale struct {
 	Get func(state.Object) (autoscalingv1.ScaleSpec, autoscalingv1.ScaleStatus)
 	Set func(obj state.Object, replicas int32)
 }
+
+// Version is a form in which a kind is served but not stored. Its conversions leave their argument alone.
+type Version struct {
+	GVK                  schema.GroupVersionKind
+	New                  func() state.Object
+	FromStored, ToStored func(state.Object) state.Object
+}
+
+// Rules are the steps of a write, in order. No function is nil, and old is nil on creation.
+type Rules struct {
+	// Name returns the faults of a name, or of the prefix of one.
+	Name func(name string, prefix bool) []string
+	// Admit completes a defaulted object from its old form and from other objects.
+	Admit func(r state.Reader, obj, old state.Object) error
+	// Validate returns the faults of all but the metadata and the status.
+	Validate func(obj, old state.Object) field.ErrorList
+	// Claim takes what only one object may hold, such as an address.
+	Claim func(d *state.Draft, obj, old state.Object) field.ErrorList
+	// Warn returns what the writer of a valid object should know.
+	Warn func(obj state.Object) []string
+	// Changed reports whether an update raises the generation. It is nil for a kind that has none.
+	Changed func(obj, old state.Object) bool
+
+	// ValidateStatus returns the faults of a written status.
+	ValidateStatus func(obj state.Object) field.ErrorList
+	// FarmStatus is true of a kind whose status only the farm may write.
+	FarmStatus bool
+
+	// Keep returns why an object must not be deleted, or nil.
+	Keep func(d *state.Draft, obj state.Object) error
+	// Orphans is true of a kind whose dependents outlive it unless the deletion says otherwise.
+	Orphans bool
+}
+
+var table = slices.Concat(coreKinds(), workloadKinds(), networkKinds(), storageKinds(), accessKinds(), farmKinds())
 
 // All lists every kind.
 func All() []*Kind { return table }

@@ -88,3 +88,10 @@ func DNSServiceIP(serviceCIDR netip.Prefix) netip.Addr {
 	}
 	return ip
 }
+
+// ServiceExternal reports whether a Service can be reached from outside the farm.
+func ServiceExternal(service *corev1.Service) bool {
+	kind := service.Spec.Type
+	return kind == corev1.ServiceTypeLoadBalancer || kind == corev1.ServiceTypeNodePort ||
+		(kind == corev1.ServiceTypeClusterIP && len(service.Spec.ExternalIPs) > 0)
+}

@@ -4,81 +4,143 @@
 package registry
 
 import (
+	"fmt"
+	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
+var metadataPath = field.NewPath("metadata")
+
 // Create defaults, admits and validates a new object, in place, and puts it in the draft.
+// What the server owns in an exported object, such as its uid and status, is replaced.
 func Create(d *state.Draft, obj state.Object, reason string) (warnings []string, err error) {
 	kind := kinds.For(obj)
-	if obj.GetName() == "" {
-		obj.SetName(obj.GetGenerateName() + string(d.NewUID())[:5])
+	if !kind.Namespaced {
+		obj.SetNamespace("")
+	}
+	namespace, err := openNamespace(d, kind, obj)
+	if err != nil {
+		return nil, err
+	}
+	if obj.GetName() == "" && obj.GetGenerateName() != "" {
+		obj.SetName(generateName(d, kind, obj))
+	}
+	initialize(d, kind, obj)
+	if err := check(d, kind, obj, nil); err != nil {
+		return nil, err
 	}
 	if d.Entry(&kind.Type, obj.GetNamespace(), obj.GetName()) != nil {
 		return nil, apierrors.NewAlreadyExists(kind.GroupResource(), obj.GetName())
 	}
-	obj.SetUID(d.NewUID())
-	obj.SetGeneration(1)
-	obj.SetCreationTimestamp(metav1.NewTime(d.Now))
-	d.Put(obj, reason)
-	return nil, nil
-}
-
-// Update replaces all but the status of an object, checking its resourceVersion if it has one.
-// It leaves obj as it is then stored, writes nothing when nothing changed, and removes an
-// object that was waiting only for the finalizers that the update drops.
-func Update(d *state.Draft, obj state.Object, reason string) (warnings []string, err error) {
-	d.Put(obj, reason)
-	return nil, nil
-}
-
-// UpdateStatus is Update for the status subresource.
-func UpdateStatus(d *state.Draft, obj state.Object, reason string) (warnings []string, err error) {
-	d.Put(obj, reason)
-	return nil, nil
-}
-
-// Delete removes an object, or marks it for deletion when a grace period or a finalizer
-// must pass first. It returns the object's last form, and whether it is gone. It does not change obj.
-func Delete(d *state.Draft, obj state.Object, options metav1.DeleteOptions, reason string) (last state.Object, gone bool, err error) {
-	pod, isPod := obj.(*corev1.Pod)
-	if !isPod || pod.Spec.NodeName == "" || (options.GracePeriodSeconds != nil && *options.GracePeriodSeconds == 0) {
-		d.Remove(obj, reason)
-		return obj, true, nil
+	if err := invalid(kind, obj, kind.Rules.Claim(d, obj, nil)); err != nil {
+		return nil, err
 	}
-	if pod.DeletionTimestamp == nil {
-		pod = state.Edit(pod)
-		pod.DeletionGracePeriodSeconds = new(int64(30))
-		pod.DeletionTimestamp = new(metav1.NewTime(d.Now.Add(30 * time.Second)))
-		d.Put(pod, reason)
+	if namespace != nil {
+		d.Depend(namespace)
 	}
-	return pod, false, nil
+	d.Put(obj, reason)
+	return kind.Rules.Warn(obj), nil
 }
 
-// Founding is what a new farm is given.
-type Founding struct {
-	ID, PodCIDR, ServiceCIDR string
+// openNamespace returns the namespace that a new object goes in, or nil for an object that names none.
+func openNamespace(d *state.Draft, kind *kinds.Kind, obj state.Object) (*corev1.Namespace, error) {
+	name := obj.GetNamespace()
+	if name == "" {
+		return nil, nil
+	}
+	namespace := state.Get[*corev1.Namespace](d, "", name)
+	if namespace == nil {
+		return nil, apierrors.NewNotFound(corev1.Resource("namespaces"), name)
+	}
+	if namespace.DeletionTimestamp != nil {
+		err := apierrors.NewForbidden(kind.GroupResource(), obj.GetName(),
+			fmt.Errorf("unable to create new content in namespace %s because it is being terminated", name))
+		err.ErrStatus.Details.Causes = []metav1.StatusCause{{
+			Type: corev1.NamespaceTerminatingCause, Field: "metadata.namespace", Message: "namespace " + name + " is being terminated",
+		}}
+		return nil, err
+	}
+	return namespace, nil
 }
 
-// Found writes the objects that every farm starts with.
-func Found(d *state.Draft, founding Founding) error {
-	farm := &api.Farm{
-		ObjectMeta: metav1.ObjectMeta{Name: api.FarmName, UID: d.NewUID(), CreationTimestamp: metav1.NewTime(d.Now)},
-		Status:     api.FarmStatus{ID: founding.ID, PodCIDR: founding.PodCIDR, ServiceCIDR: founding.ServiceCIDR},
-	}
-	farm.Spec.Default()
-	d.Put(farm, "the farm is founded")
-	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic} {
-		if _, err := Create(d, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, "the farm is founded"); err != nil {
-			return err
+// generateName adds a suffix that is free and spells no word, within the length of a DNS label.
+func generateName(d *state.Draft, kind *kinds.Kind, obj state.Object) string {
+	const letters, suffixLength, maxLength, attempts = "bcdfghjklmnpqrstvwxz2456789", 5, 63, 8
+	prefix := obj.GetGenerateName()
+	prefix = prefix[:min(len(prefix), maxLength-suffixLength)]
+	var name string
+	for range attempts {
+		suffix := make([]byte, suffixLength)
+		for i := range suffix {
+			suffix[i] = letters[d.Rand.IntN(len(letters))]
+		}
+		if name = prefix + string(suffix); d.Entry(&kind.Type, obj.GetNamespace(), name) == nil {
+			break
 		}
 	}
-	return nil
+	return name
 }
+
+func initialize(d *state.Draft, kind *kinds.Kind, obj state.Object) {
+	obj.SetUID(d.NewUID())
+	obj.SetCreationTimestamp(timestamp(d.Now))
+	obj.SetResourceVersion("")
+	obj.SetSelfLink("")
+	obj.SetDeletionTimestamp(nil)
+	obj.SetDeletionGracePeriodSeconds(nil)
+	obj.SetGeneration(0)
+	if kind.Rules.Changed != nil {
+		obj.SetGeneration(1)
+	}
+	if kind.HasStatus {
+		status(obj).SetZero()
+	}
+}
+
+// check defaults, admits and validates an object. Old is nil for a new one.
+func check(d *state.Draft, kind *kinds.Kind, obj, old state.Object) error {
+	if kind.Default != nil {
+		kind.Default(obj)
+	}
+	if err := kind.Rules.Admit(d, obj, old); err != nil {
+		return apierrors.NewForbidden(kind.GroupResource(), obj.GetName(), err)
+	}
+	return invalid(kind, obj, append(checkMetadata(kind, obj, old), kind.Rules.Validate(obj, old)...))
+}
+
+func checkMetadata(kind *kinds.Kind, obj, old state.Object) field.ErrorList {
+	errs := apivalidation.ValidateObjectMetaAccessor(obj, kind.Namespaced, kind.Rules.Name, metadataPath)
+	if old == nil {
+		return errs
+	}
+	if old.GetDeletionTimestamp() != nil {
+		errs = append(errs, apivalidation.ValidateNoNewFinalizers(obj.GetFinalizers(), old.GetFinalizers(), metadataPath.Child("finalizers"))...)
+	} else if obj.GetDeletionTimestamp() != nil {
+		errs = append(errs, field.Invalid(metadataPath.Child("deletionTimestamp"), obj.GetDeletionTimestamp(), "field is immutable"))
+	}
+	return errs
+}
+
+func invalid(kind *kinds.Kind, obj state.Object, errs field.ErrorList) error {
+	// A manifest with a fault in each of thousands of items gets an answer that can be read.
+	const maxFaults = 100
+	if len(errs) == 0 {
+		return nil
+	}
+	return apierrors.NewInvalid(kind.GVK.GroupKind(), obj.GetName(), errs[:min(len(errs), maxFaults)])
+}
+
+// status returns the Status field of an object whose kind has one.
+func status(obj state.Object) reflect.Value { return reflect.ValueOf(obj).Elem().FieldByName("Status") }
+
+// timestamp has the precision that is stored.
+func timestamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }

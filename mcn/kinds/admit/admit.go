@@ -1,0 +1,155 @@
+// Package admit holds the rules of a write that look past the object itself: at its
+// old form, or at other objects. In every function old is nil for a new object.
+package admit
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+var specPath = field.NewPath("spec")
+
+// Namespace gives a namespace the finalizer that holds it until it is empty. An update cannot drop it.
+func Namespace(_ state.Reader, namespace, old *corev1.Namespace) error {
+	if old != nil {
+		namespace.Spec.Finalizers = old.Spec.Finalizers
+	} else if !slices.Contains(namespace.Spec.Finalizers, corev1.FinalizerKubernetes) {
+		namespace.Spec.Finalizers = append(namespace.Spec.Finalizers, corev1.FinalizerKubernetes)
+	}
+	return nil
+}
+
+// KeepNamespace protects the namespaces that the farm relies on.
+func KeepNamespace(_ *state.Draft, namespace *corev1.Namespace) error {
+	switch namespace.Name {
+	case metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic:
+		return errors.New("this namespace may not be deleted")
+	}
+	return nil
+}
+
+// KeepNode protects the last Node, without which there is no farm.
+func KeepNode(d *state.Draft, node *corev1.Node) error {
+	for _, other := range state.List[*corev1.Node](d, "") {
+		if other.Name != node.Name && other.DeletionTimestamp == nil {
+			d.DependOnAll(node)
+			return nil
+		}
+	}
+	return errors.New("it is the last MCN of the farm; join another first")
+}
+
+// KeepFarm protects the farm's settings.
+func KeepFarm(*state.Draft, *api.Farm) error {
+	return errors.New("the farm's settings may not be deleted")
+}
+
+// NodeSetSize holds a new size of a NodeSet within the farm's maxNodes.
+func NodeSetSize(d *state.Draft, set, old *api.NodeSet) field.ErrorList {
+	var before api.NodeSetSpec
+	if old != nil {
+		before = old.Spec
+	}
+	limit := *lookup.Farm(d).Spec.MaxNodes
+	var errs field.ErrorList
+	check := func(name string, size, oldSize *int32) {
+		if size != nil && *size > limit && (oldSize == nil || *size > *oldSize) {
+			errs = append(errs, field.Invalid(specPath.Child(name), *size,
+				fmt.Sprintf("must not be more than the farm's maxNodes, which is %d; raise that with kubectl edit farm", limit)))
+		}
+	}
+	check("count", set.Spec.Count, before.Count)
+	check("min", set.Spec.Min, before.Min)
+	return errs
+}
+
+// Secret moves stringData, which is only ever written, into data.
+func Secret(_ state.Reader, secret, _ *corev1.Secret) error {
+	for key, value := range secret.StringData {
+		if secret.Data == nil {
+			secret.Data = map[string][]byte{}
+		}
+		secret.Data[key] = []byte(value)
+	}
+	secret.StringData = nil
+	return nil
+}
+
+// DaemonSet counts the changes of a set's template in an annotation.
+func DaemonSet(_ state.Reader, set, old *appsv1.DaemonSet) error {
+	previous := set
+	if old != nil {
+		previous = old
+	}
+	generation, _ := strconv.ParseInt(previous.Annotations[appsv1.DeprecatedTemplateGeneration], 10, 64)
+	if old != nil && !equality.Semantic.DeepEqual(&set.Spec.Template, &old.Spec.Template) {
+		generation++
+	}
+	metav1.SetMetaDataAnnotation(&set.ObjectMeta, appsv1.DeprecatedTemplateGeneration, strconv.FormatInt(max(generation, 1), 10))
+	return nil
+}
+
+// Job gives a new Job a selector that matches its own pods alone, unless it brings its own.
+func Job(_ state.Reader, job, old *batchv1.Job) error {
+	if old != nil || *job.Spec.ManualSelector {
+		return nil
+	}
+	template := &job.Spec.Template.ObjectMeta
+	// A Job without labels of its own shows those of its pods.
+	mirrored := equality.Semantic.DeepEqual(job.Labels, template.Labels)
+	for key, value := range map[string]string{
+		batchv1.JobNameLabel: job.Name, "job-name": job.Name,
+		batchv1.ControllerUidLabel: string(job.UID), "controller-uid": string(job.UID),
+	} {
+		if !metav1.HasLabel(*template, key) {
+			metav1.SetMetaDataLabel(template, key, value)
+			if mirrored {
+				metav1.SetMetaDataLabel(&job.ObjectMeta, key, value)
+			}
+		}
+	}
+	if job.Spec.Selector == nil {
+		job.Spec.Selector = &metav1.LabelSelector{}
+	}
+	if job.Spec.Selector.MatchLabels[batchv1.ControllerUidLabel] == "" {
+		metav1.AddLabelToSelector(job.Spec.Selector, batchv1.ControllerUidLabel, string(job.UID))
+	}
+	return nil
+}
+
+// Claim gives a new claim the default StorageClass.
+func Claim(r state.Reader, claim, old *corev1.PersistentVolumeClaim) error {
+	if old == nil && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) {
+		claim.Spec.StorageClassName = defaultClass[*storagev1.StorageClass](r, "storageclass.kubernetes.io/is-default-class")
+	}
+	return nil
+}
+
+// defaultClass names the newest object that an annotation marks as the default, or returns nil.
+func defaultClass[T state.Object](r state.Reader, annotation string) *string {
+	var newest state.Object
+	for _, class := range state.List[T](r, "") {
+		if class.GetAnnotations()[annotation] == "true" &&
+			(newest == nil || class.GetCreationTimestamp().After(newest.GetCreationTimestamp().Time)) {
+			newest = class
+		}
+	}
+	if newest == nil {
+		return nil
+	}
+	return new(newest.GetName())
+}

@@ -1,0 +1,170 @@
+package admit
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+const (
+	firstNodePort, lastNodePort = 30000, 32767
+	// APIService is the key of the Service through which pods reach the API.
+	APIService = "default/kubernetes"
+)
+
+// pool is a range of numbers, and who holds which. The Services themselves are
+// the record of it, so nothing can leak.
+type pool struct {
+	first, size uint32
+	// low is how many numbers at the start are given out last, since manifests tend to name those.
+	low     uint32
+	holders map[uint32]string
+}
+
+// take gives a free number to a holder.
+func (p *pool) take(random *rand.Rand, holder string) (uint32, bool) {
+	high := p.size - p.low
+	start := random.Uint32N(high)
+	for i := range p.size {
+		n := p.first + i - high
+		if i < high {
+			n = p.first + p.low + (start+i)%high
+		}
+		if p.holders[n] == "" {
+			p.holders[n] = holder
+			return n, true
+		}
+	}
+	return 0, false
+}
+
+func (p *pool) contains(n uint32) bool { return n >= p.first && n-p.first < p.size }
+
+// ServiceAddresses gives a Service the cluster IP and node ports that it lacks, and checks those that it names.
+func ServiceAddresses(d *state.Draft, service, old *corev1.Service) field.ErrorList {
+	if service.Spec.Type == corev1.ServiceTypeExternalName {
+		return nil
+	}
+	others := slices.DeleteFunc(state.List[*corev1.Service](d, ""), func(s *corev1.Service) bool {
+		return s.Name == service.Name && s.Namespace == service.Namespace
+	})
+	var errs field.ErrorList
+	newIP := service.Spec.ClusterIP != corev1.ClusterIPNone && (old == nil || old.Spec.ClusterIP == "")
+	if newIP {
+		errs = clusterIP(d, service, others)
+	}
+	if hasNodePorts(service) {
+		errs = append(errs, allocateNodePorts(d.Rand, service, others)...)
+	}
+	if len(errs) == 0 && (newIP || (old != nil && !slices.Equal(nodePorts(service), nodePorts(old)))) {
+		d.DependOnAll(service)
+	}
+	return errs
+}
+
+func clusterIP(d *state.Draft, service *corev1.Service, others []*corev1.Service) field.ErrorList {
+	spec, path := &service.Spec, specPath.Child("clusterIP")
+	cidr, err := netip.ParsePrefix(lookup.Farm(d).Status.ServiceCIDR)
+	if err != nil {
+		return field.ErrorList{field.InternalError(path, err)}
+	}
+	size := uint32(1)<<(32-cidr.Bits()) - 2
+	ips := pool{first: number(cidr.Masked().Addr()) + 1, size: size, low: min(size/16, 256), holders: map[uint32]string{}}
+	ips.holders[number(lookup.DNSServiceIP(cidr))] = "the farm's DNS"
+	if state.KeyOf(service) != APIService {
+		ips.holders[number(lookup.APIServiceIP(cidr))] = "Service " + APIService
+	}
+	for _, other := range others {
+		if ip, err := netip.ParseAddr(other.Spec.ClusterIP); err == nil && ip.Is4() {
+			ips.holders[number(ip)] = "Service " + state.KeyOf(other)
+		}
+	}
+	if spec.ClusterIP == "" {
+		n, ok := ips.take(d.Rand, service.Name)
+		if !ok {
+			return field.ErrorList{field.Forbidden(path, fmt.Sprintf("every address of the service range %s is taken", cidr))}
+		}
+		spec.ClusterIP = netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, n))).String()
+		spec.ClusterIPs = []string{spec.ClusterIP}
+		return nil
+	}
+	ip, err := netip.ParseAddr(spec.ClusterIP)
+	if err != nil || !ip.Is4() || !ips.contains(number(ip)) {
+		return field.ErrorList{field.Invalid(path, spec.ClusterIP, "provided IP is not in the valid range. The range of valid IPs is "+cidr.String())}
+	}
+	if holder := ips.holders[number(ip)]; holder != "" {
+		return field.ErrorList{field.Invalid(path, spec.ClusterIP, "provided IP is already allocated to "+holder)}
+	}
+	return nil
+}
+
+func number(ip netip.Addr) uint32 { return binary.BigEndian.Uint32(ip.AsSlice()) }
+
+func allocateNodePorts(random *rand.Rand, service *corev1.Service, others []*corev1.Service) field.ErrorList {
+	ports := pool{first: firstNodePort, size: lastNodePort - firstNodePort + 1, low: 86, holders: map[uint32]string{}}
+	for _, other := range others {
+		for _, port := range nodePorts(other) {
+			ports.holders[uint32(port)] = "Service " + state.KeyOf(other)
+		}
+	}
+	if errs := checkNodePorts(&ports, service); len(errs) > 0 {
+		return errs
+	}
+	for _, port := range nodePorts(service) {
+		ports.holders[uint32(port)] = service.Name
+	}
+	spec, full := &service.Spec, false
+	take := func() int32 {
+		n, ok := ports.take(random, service.Name)
+		full = full || !ok
+		return int32(n)
+	}
+	for i, port := range spec.Ports {
+		if port.NodePort != 0 || (spec.AllocateLoadBalancerNodePorts != nil && !*spec.AllocateLoadBalancerNodePorts) {
+			continue
+		}
+		// The TCP and UDP sides of one port share a number.
+		if twin := slices.IndexFunc(spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port.Port && p.NodePort != 0 }); twin >= 0 {
+			spec.Ports[i].NodePort = spec.Ports[twin].NodePort
+		} else {
+			spec.Ports[i].NodePort = take()
+		}
+	}
+	if needsHealthPort(service) && spec.HealthCheckNodePort == 0 {
+		spec.HealthCheckNodePort = take()
+	}
+	if full {
+		return field.ErrorList{field.Forbidden(specPath.Child("ports"), fmt.Sprintf("every node port from %d to %d is taken", firstNodePort, lastNodePort))}
+	}
+	return nil
+}
+
+func checkNodePorts(ports *pool, service *corev1.Service) (errs field.ErrorList) {
+	check := func(path *field.Path, port int32) {
+		switch holder := ports.holders[uint32(port)]; {
+		case port == 0:
+		case !ports.contains(uint32(port)):
+			errs = append(errs, field.Invalid(path, port,
+				fmt.Sprintf("provided port is not in the valid range. The range of valid ports is %d-%d", firstNodePort, lastNodePort)))
+		case holder != "":
+			errs = append(errs, field.Invalid(path, port, "provided port is already allocated to "+holder))
+		}
+	}
+	health := service.Spec.HealthCheckNodePort
+	check(specPath.Child("healthCheckNodePort"), health)
+	if health != 0 {
+		ports.holders[uint32(health)] = "this Service's health check"
+	}
+	for i, port := range service.Spec.Ports {
+		check(specPath.Child("ports").Index(i).Child("nodePort"), port.NodePort)
+	}
+	return errs
+}

@@ -1,0 +1,75 @@
+package admit
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Ingress gives a new Ingress the default class.
+func Ingress(r state.Reader, ingress, old *networkingv1.Ingress) error {
+	if old == nil && ingress.Spec.IngressClassName == nil && !metav1.HasAnnotation(ingress.ObjectMeta, "kubernetes.io/ingress.class") {
+		ingress.Spec.IngressClassName = defaultClass[*networkingv1.IngressClass](r, networkingv1.AnnotationIsDefaultIngressClass)
+	}
+	return nil
+}
+
+// route is what two Ingresses cannot share, since only one of them would get its requests.
+type route struct {
+	host, path string
+	exact      bool
+}
+
+// IngressRoutes refuses a host and path that another Ingress serves.
+func IngressRoutes(d *state.Draft, ingress, old *networkingv1.Ingress) (errs field.ErrorList) {
+	wanted := maps.Collect(routes(ingress))
+	if old != nil {
+		for held := range routes(old) {
+			delete(wanted, held)
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	for _, other := range state.List[*networkingv1.Ingress](d, "") {
+		for held := range routes(other) {
+			if path := wanted[held]; path != nil {
+				errs = append(errs, field.Invalid(path, held.path,
+					fmt.Sprintf("this path of host %q is already served by Ingress %s", held.host, state.KeyOf(other))))
+			}
+		}
+	}
+	if len(errs) == 0 {
+		d.DependOnAll(ingress)
+	}
+	return errs
+}
+
+func routes(ingress *networkingv1.Ingress) iter.Seq2[route, *field.Path] {
+	return func(yield func(route, *field.Path) bool) {
+		for i, rule := range ingress.Spec.Rules {
+			if rule.HTTP == nil {
+				continue
+			}
+			for j, path := range rule.HTTP.Paths {
+				r := route{host: rule.Host, path: path.Path, exact: path.PathType != nil && *path.PathType == networkingv1.PathTypeExact}
+				if r.host == "" {
+					r.host = "*"
+				}
+				if !r.exact {
+					r.path = "/" + strings.Trim(r.path, "/")
+				}
+				if !yield(r, specPath.Child("rules").Index(i).Child("http", "paths").Index(j).Child("path")) {
+					return
+				}
+			}
+		}
+	}
+}

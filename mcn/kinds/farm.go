@@ -1,0 +1,43 @@
+package kinds
+
+import (
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
+)
+
+func farmKinds() []*Kind {
+	readOnly := []string{"get", "list", "watch"}
+	removable := []string{"delete", "get", "list", "watch"}
+	return []*Kind{
+		define(entry[*api.Farm]{
+			group: api.GroupVersion, resource: "farms", clusterWide: true, farmStatus: true,
+			verbs: []string{"get", "list", "patch", "update", "watch"}, keep: admit.KeepFarm,
+			defaults: func(f *api.Farm) { f.Spec.Default() }, changed: specChanged[*api.Farm],
+		}),
+		define(entry[*api.NodeSet]{
+			group: core, resource: "nodesets", clusterWide: true, farmStatus: true, name: apivalidation.NameIsDNSLabel,
+			claim: admit.NodeSetSize, changed: specChanged[*api.NodeSet],
+			scale: scaleOf(func(s *api.NodeSet) (**int32, int32, *metav1.LabelSelector) {
+				return &s.Spec.Count, s.Status.Ready, &metav1.LabelSelector{MatchLabels: map[string]string{api.LabelNodeSet: s.Name}}
+			}),
+		}),
+		define(entry[*api.Machine]{
+			group: api.GroupVersion, resource: "machines", clusterWide: true, farmStatus: true, verbs: readOnly,
+		}),
+		define(entry[*api.Member]{
+			group: api.GroupVersion, resource: "members", clusterWide: true, farmStatus: true, verbs: readOnly,
+		}),
+		define(entry[*api.Token]{
+			group: api.GroupVersion, resource: "tokens", clusterWide: true, verbs: removable,
+		}),
+		define(entry[*api.Credential]{
+			group: api.GroupVersion, resource: "credentials", clusterWide: true, verbs: removable,
+		}),
+		define(entry[*api.Image]{
+			group: api.GroupVersion, resource: "images", clusterWide: true, farmStatus: true, verbs: removable,
+		}),
+	}
+}

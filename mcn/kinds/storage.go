@@ -1,0 +1,24 @@
+package kinds
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/defaults"
+)
+
+func storageKinds() []*Kind {
+	return []*Kind{
+		define(entry[*corev1.PersistentVolume]{
+			group: core, resource: "persistentvolumes", shortNames: []string{"pv"}, clusterWide: true, defaults: defaults.PersistentVolume,
+		}),
+		define(entry[*corev1.PersistentVolumeClaim]{
+			group: core, resource: "persistentvolumeclaims", shortNames: []string{"pvc"}, defaults: defaults.Claim, admit: admit.Claim,
+		}),
+		define(entry[*storagev1.StorageClass]{
+			group: storagev1.SchemeGroupVersion, resource: "storageclasses", shortNames: []string{"sc"}, clusterWide: true,
+			defaults: defaults.StorageClass,
+		}),
+	}
+}

@@ -1,0 +1,165 @@
+package registry
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Update replaces all but the status of an object, checking its resourceVersion if it has one.
+// It leaves obj as it is then stored, writes nothing when nothing changed, and removes an
+// object that was waiting only for the finalizers that the update drops.
+func Update(d *state.Draft, obj state.Object, reason string) (warnings []string, err error) {
+	kind := kinds.For(obj)
+	old, err := current(d, kind, obj)
+	if err != nil {
+		return nil, err
+	}
+	keepSystemFields(obj, old)
+	if kind.HasStatus {
+		status(obj).Set(status(old))
+	}
+	if err := check(d, kind, obj, old); err != nil {
+		return nil, err
+	}
+	if err := invalid(kind, obj, kind.Rules.Claim(d, obj, old)); err != nil {
+		return nil, err
+	}
+	if kind.Rules.Changed != nil && kind.Rules.Changed(obj, old) {
+		obj.SetGeneration(old.GetGeneration() + 1)
+	}
+	replace(d, kind, obj, old, reason)
+	return kind.Rules.Warn(obj), nil
+}
+
+// UpdateStatus is Update for the status subresource. It takes the status and the annotations, and leaves the rest.
+func UpdateStatus(d *state.Draft, obj state.Object, reason string) (warnings []string, err error) {
+	kind := kinds.For(obj)
+	if !kind.HasStatus || kind.Rules.FarmStatus {
+		return nil, apierrors.NewForbidden(kind.GroupResource(), obj.GetName(), errors.New("only the farm writes its status"))
+	}
+	old, err := current(d, kind, obj)
+	if err != nil {
+		return nil, err
+	}
+	next := state.Edit(old)
+	status(next).Set(status(obj))
+	next.SetAnnotations(obj.GetAnnotations())
+	next.SetManagedFields(obj.GetManagedFields())
+	if kind.Default != nil {
+		kind.Default(next)
+	}
+	errs := append(checkMetadata(kind, next, old), kind.Rules.Validate(next, old)...)
+	if err := invalid(kind, next, append(errs, kind.Rules.ValidateStatus(next)...)); err != nil {
+		return nil, err
+	}
+	assign(obj, next)
+	replace(d, kind, obj, old, reason)
+	return nil, nil
+}
+
+// FinalizeNamespace is Update for a namespace's spec.finalizers, which nothing else can change.
+// A namespace that is being deleted goes with the last of them.
+func FinalizeNamespace(d *state.Draft, namespace *corev1.Namespace, reason string) error {
+	kind := kinds.For(namespace)
+	old, err := current(d, kind, namespace)
+	if err != nil {
+		return err
+	}
+	next := state.Edit(old.(*corev1.Namespace))
+	next.Spec.Finalizers = namespace.Spec.Finalizers
+	if err := invalid(kind, next, kind.Rules.Validate(next, old)); err != nil {
+		return err
+	}
+	*namespace = *next
+	replace(d, kind, namespace, old, reason)
+	return nil
+}
+
+// current returns a private copy of what obj replaces. The copy is defaulted, so that
+// a default that is newer than the stored object does not look like a change.
+func current(d *state.Draft, kind *kinds.Kind, obj state.Object) (state.Object, error) {
+	if !kind.Namespaced {
+		obj.SetNamespace("")
+	}
+	old, err := find(d, kind, obj)
+	if err != nil {
+		return nil, err
+	}
+	if uid := obj.GetUID(); uid != "" && uid != old.GetUID() {
+		return nil, failedPrecondition(kind, old, "UID", string(uid), string(old.GetUID()))
+	}
+	if version := obj.GetResourceVersion(); version != "" && version != old.GetResourceVersion() {
+		return nil, apierrors.NewConflict(kind.GroupResource(), obj.GetName(),
+			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
+	}
+	old = state.Edit(old)
+	if kind.Default != nil {
+		kind.Default(old)
+	}
+	return old, nil
+}
+
+func find(d *state.Draft, kind *kinds.Kind, obj state.Object) (state.Object, error) {
+	entry := d.Entry(&kind.Type, obj.GetNamespace(), obj.GetName())
+	if entry == nil {
+		return nil, apierrors.NewNotFound(kind.GroupResource(), obj.GetName())
+	}
+	return entry.Object(), nil
+}
+
+func failedPrecondition(kind *kinds.Kind, obj state.Object, name, wanted, found string) error {
+	return apierrors.NewConflict(kind.GroupResource(), obj.GetName(),
+		fmt.Errorf("precondition failed: %s in precondition: %s, %[1]s in object meta: %[3]s", name, wanted, found))
+}
+
+func keepSystemFields(obj, old state.Object) {
+	obj.SetUID(old.GetUID())
+	obj.SetResourceVersion(old.GetResourceVersion())
+	obj.SetCreationTimestamp(old.GetCreationTimestamp())
+	obj.SetGeneration(old.GetGeneration())
+	obj.SetSelfLink("")
+	obj.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
+	if old.GetDeletionTimestamp() != nil {
+		obj.SetDeletionTimestamp(old.GetDeletionTimestamp())
+	}
+}
+
+// replace stores a checked object in place of old, which must be a private copy.
+func replace(d *state.Draft, kind *kinds.Kind, obj, old state.Object, reason string) {
+	obj.GetObjectKind().SetGroupVersionKind(kind.GVK)
+	switch {
+	case obj.GetDeletionTimestamp() != nil && !held(obj):
+		remove(d, obj, reason)
+	case same(obj, old):
+		obj.SetManagedFields(old.GetManagedFields())
+	default:
+		d.Put(obj, reason)
+	}
+}
+
+// same compares two objects as they would be stored, but for the times in their managed fields.
+func same(obj, old state.Object) bool {
+	owners, oldOwners := obj.GetManagedFields(), old.GetManagedFields()
+	if len(owners) != len(oldOwners) {
+		return false
+	}
+	defer obj.SetManagedFields(owners)
+	untimed := append(owners[:0:0], owners...)
+	for i := range untimed {
+		untimed[i].Time = oldOwners[i].Time
+	}
+	obj.SetManagedFields(untimed)
+	encoded, err := state.Encode(obj)
+	oldEncoded, oldErr := state.Encode(old)
+	return err == nil && oldErr == nil && bytes.Equal(encoded, oldEncoded)
+}
+
+func assign(to, from state.Object) { reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem()) }
