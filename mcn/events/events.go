@@ -2,6 +2,7 @@
 package events
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -32,19 +33,26 @@ func Warning(d *state.Draft, about state.Object, reason, message string) {
 	record(d, about, corev1.EventTypeWarning, reason, message)
 }
 
+// Recorded reports whether an equal Event is stored.
+func Recorded(r state.Reader, about state.Object, reason, message string) bool {
+	namespace, name := place(about, reason, message)
+	return r.Entry(r.Schema().TypeOf(&corev1.Event{}), namespace, name) != nil
+}
+
+// place gives equal Events the same name.
+func place(about state.Object, reason, message string) (namespace, name string) {
+	hash := fnv.New64a()
+	_, _ = fmt.Fprintln(hash, about.GetUID(), reason, message)
+	return cmp.Or(about.GetNamespace(), metav1.NamespaceDefault), fmt.Sprintf("%.*s.%016x", maxNamePrefix, about.GetName(), hash.Sum64())
+}
+
 // record raises the count of an equal Event where there is one. Every call is a
 // write, so a planner records an Event only along with the change that it tells of.
 func record(d *state.Draft, about state.Object, severity, reason, message string) {
-	namespace := about.GetNamespace()
-	if namespace == "" {
-		namespace = metav1.NamespaceDefault
-	}
+	namespace, name := place(about, reason, message)
 	if len(message) > maxMessage {
 		message = strings.ToValidUTF8(message[:maxMessage], "")
 	}
-	hash := fnv.New64a()
-	_, _ = fmt.Fprintln(hash, about.GetUID(), reason, message)
-	name := fmt.Sprintf("%.*s.%016x", maxNamePrefix, about.GetName(), hash.Sum64())
 	now := metav1.NewTime(d.Now)
 
 	event := state.Get[*corev1.Event](d, namespace, name)

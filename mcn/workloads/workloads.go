@@ -1,0 +1,25 @@
+// Package workloads lists the planners that turn declared workloads into pods. Each has a package of its own below this one.
+package workloads
+
+import (
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/deployment"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/disruption"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/eviction"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/garbage"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/namespace"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/replicaset"
+)
+
+// Planners returns the planners in the order that they must run in, all before placement.
+func Planners() []state.Planner {
+	return []state.Planner{
+		{Name: "namespaces", Plan: namespace.Empty},
+		{Name: "replicasets", Plan: replicaset.Plan},
+		{Name: "deployments", Plan: deployment.Plan},
+		{Name: "taints", Plan: eviction.DateTaints},
+		{Name: "eviction", Plan: eviction.Plan},
+		{Name: "garbage", Plan: garbage.Plan},
+		{Name: "budgets", Plan: disruption.Plan},
+	}
+}
