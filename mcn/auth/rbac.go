@@ -15,6 +15,12 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
+// everything is what admins may do. It is not read from the ledger, so no edit can lock them out.
+var everything = []rbacv1.PolicyRule{
+	{Verbs: []string{"*"}, APIGroups: []string{"*"}, Resources: []string{"*"}},
+	{Verbs: []string{"*"}, NonResourceURLs: []string{"*"}},
+}
+
 // Action is what a request does: a verb on a resource or, when Path is set, on a URL outside the resources.
 type Action struct {
 	Verb                         string
@@ -71,10 +77,9 @@ func Rules(r state.Reader, user api.User, namespace string) iter.Seq[rbacv1.Poli
 		yieldAll := func(rules []rbacv1.PolicyRule) bool {
 			return !slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool { return !yield(rule) })
 		}
-		for _, group := range user.Groups {
-			if !yieldAll(groupRules()[group]) {
-				return
-			}
+		if slices.Contains(user.Groups, api.GroupAdmins) {
+			yieldAll(everything)
+			return
 		}
 		for _, b := range state.List[*rbacv1.ClusterRoleBinding](r, "") {
 			if binds(b.Subjects, "", user) && !yieldAll(rulesOf(r, b.RoleRef, "")) {

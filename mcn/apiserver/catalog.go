@@ -1,0 +1,154 @@
+package apiserver
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// handler answers a request. It returns an error only if it has written nothing.
+type handler func(*request) error
+
+// verbs holds an endpoint's handlers.
+type verbs map[string]handler
+
+// form is the shape in which an endpoint shows and takes a stored kind.
+type form struct {
+	gvk schema.GroupVersionKind
+	new func() state.Object
+	// show may return the stored object itself.
+	show func(stored state.Object) state.Object
+	// store returns what to store for a written object. Live is nil for a new one.
+	store func(written, live state.Object) state.Object
+}
+
+func storedForm(kind *kinds.Kind) form {
+	return form{
+		gvk: kind.GVK, new: kind.New,
+		show:  func(stored state.Object) state.Object { return stored },
+		store: func(written, _ state.Object) state.Object { return written },
+	}
+}
+
+func versionForm(version kinds.Version) form {
+	return form{
+		gvk: version.GVK, new: version.New, show: version.FromStored,
+		store: func(written, _ state.Object) state.Object { return version.ToStored(written) },
+	}
+}
+
+// endpoint is a resource or a subresource.
+type endpoint struct {
+	schema.GroupVersionResource
+	subresource string
+	namespaced  bool
+	form        form
+	verbs       verbs
+	// kind is nil where nothing is stored.
+	kind *kinds.Kind
+}
+
+// catalog is everything that is served. Routing and discovery both read it.
+type catalog struct {
+	// groupVersions has each group's preferred version before its others.
+	groupVersions []schema.GroupVersion
+	// endpoints has each resource before its subresources.
+	endpoints map[schema.GroupVersion][]*endpoint
+}
+
+func (s *Server) newCatalog() *catalog {
+	c := &catalog{endpoints: map[schema.GroupVersion][]*endpoint{}}
+	for _, kind := range kinds.All() {
+		s.addKind(c, kind, storedForm(kind))
+		for _, version := range kind.Versions {
+			s.addKind(c, kind, versionForm(version))
+		}
+	}
+	s.addReviews(c)
+	s.addMetrics(c)
+	return c
+}
+
+func (c *catalog) add(e endpoint) {
+	gv := e.GroupVersion()
+	if c.endpoints[gv] == nil {
+		c.groupVersions = append(c.groupVersions, gv)
+	}
+	c.endpoints[gv] = append(c.endpoints[gv], &e)
+}
+
+// addUnstored adds a resource whose objects are made for each request.
+func (c *catalog) addUnstored(gvk schema.GroupVersionKind, resource string, namespaced bool, handlers verbs) {
+	c.add(endpoint{GroupVersionResource: gvk.GroupVersion().WithResource(resource), namespaced: namespaced, form: form{gvk: gvk}, verbs: handlers})
+}
+
+func (s *Server) addKind(c *catalog, kind *kinds.Kind, main form) {
+	add := func(subresource string, f form, handlers verbs) {
+		maps.DeleteFunc(handlers, func(verb string, _ handler) bool { return !kind.Allows(verb) })
+		c.add(endpoint{main.gvk.GroupVersion().WithResource(kind.Resource), subresource, kind.Namespaced, f, handlers, kind})
+	}
+	add("", main, verbs{
+		"get": s.get, "list": s.list, "watch": s.watch, "create": s.create, "update": s.update,
+		"patch": s.patch, "delete": s.delete, "deletecollection": s.deleteCollection,
+	})
+	if kind.HasStatus {
+		add("status", main, verbs{"get": s.get, "update": s.update, "patch": s.patch})
+	}
+	if kind.Scale != nil {
+		add("scale", scaleForm(kind), verbs{"get": s.get, "update": s.update, "patch": s.patch})
+	}
+	switch kind.New().(type) {
+	case *corev1.Pod:
+		add("log", main, verbs{"get": s.stream})
+		for _, subresource := range interactive {
+			add(subresource, main, verbs{"create": s.stream})
+		}
+		add("eviction", form{gvk: policyv1.SchemeGroupVersion.WithKind("Eviction")}, verbs{"create": s.evict})
+	case *corev1.Namespace:
+		add("finalize", main, verbs{"update": s.update})
+	case *corev1.ServiceAccount:
+		add("token", form{gvk: authenticationv1.SchemeGroupVersion.WithKind("TokenRequest")}, verbs{"create": s.createToken})
+	}
+}
+
+// route finds a request's endpoint and handler.
+func (c *catalog) route(q *request) (handler, error) {
+	if err := unserved[q.Group]; err != nil {
+		return nil, err
+	}
+	endpoints := c.endpoints[schema.GroupVersion{Group: q.Group, Version: q.version}]
+	at := slices.IndexFunc(endpoints, func(e *endpoint) bool { return e.Resource == q.Resource && e.subresource == q.Subresource })
+	if at < 0 {
+		return nil, errNoSuchPath
+	}
+	q.endpoint = endpoints[at]
+	spansNamespaces := q.Verb == "list" || q.Verb == "watch"
+	if inNamespace := q.namespace != ""; inNamespace != q.endpoint.namespaced && (inNamespace || !spansNamespaces) {
+		return nil, errNoSuchPath
+	}
+	onCollection := spansNamespaces || q.Verb == "deletecollection" || (q.Verb == "create" && q.Subresource == "")
+	handle := q.endpoint.verbs[q.Verb]
+	if handle == nil || (!spansNamespaces && onCollection != (q.Name == "")) {
+		return nil, apierrors.NewMethodNotSupported(q.GroupResource(), q.Verb)
+	}
+	return handle, nil
+}
+
+// unserved explains the API groups that people expect and MCN lacks.
+var unserved = map[string]error{
+	"apiextensions.k8s.io": wire.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
+		"MCN does not serve custom resource definitions yet, so it cannot run what depends on them"),
+	"admissionregistration.k8s.io": wire.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
+		"MCN does not serve admission webhooks or admission policies yet"),
+}

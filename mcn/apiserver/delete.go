@@ -1,0 +1,132 @@
+package apiserver
+
+import (
+	"net/http"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// deleteBatch bounds the size of one entry in the ledger.
+const deleteBatch = 200
+
+// shownWhenDeleted lists the resources whose deletion Kubernetes answers with the object rather than a Status.
+var shownWhenDeleted = []string{"pods", "services", "serviceaccounts", "namespaces", "persistentvolumes", "persistentvolumeclaims", "storageclasses"}
+
+// deleteOptions come in the query or the body. A dry run asked for in either holds.
+func (q *request) deleteOptions() (options metav1.DeleteOptions, err error) {
+	if err := metav1.Convert_url_Values_To_v1_DeleteOptions(&q.query, &options, nil); err != nil {
+		return options, wire.BadRequestf("the deletion's options cannot be read: %v", err)
+	}
+	body, err := wire.Read(q.w, q.http)
+	if err != nil {
+		return options, err
+	}
+	if len(body.Data) > 0 {
+		if _, err := body.Decode(&options, schema.GroupVersionKind{Kind: "DeleteOptions"}); err != nil {
+			return options, err
+		}
+	}
+	return q.checkDeleteOptions(options)
+}
+
+func (q *request) checkDeleteOptions(options metav1.DeleteOptions) (metav1.DeleteOptions, error) {
+	options.DryRun = slices.Concat(options.DryRun, q.query["dryRun"])
+	return options, invalidOptions("DeleteOptions", metavalidation.ValidateDeleteOptions(&options))
+}
+
+func (s *Server) delete(q *request) error {
+	options, err := q.deleteOptions()
+	if err != nil {
+		return err
+	}
+	var last state.Object
+	var gone bool
+	err = s.commit(q, len(options.DryRun) > 0, func(d *state.Draft) error {
+		obj, err := q.find(d)
+		if err == nil {
+			last, gone, err = registry.Delete(d, obj, options, q.reason())
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !gone || slices.Contains(shownWhenDeleted, q.Resource) {
+		return q.respond(http.StatusOK, last)
+	}
+	return wire.Respond(q.w, http.StatusOK, metav1.Status{
+		TypeMeta: wire.StatusType, Status: metav1.StatusSuccess,
+		Details: &metav1.StatusDetails{Name: q.Name, Group: q.Group, Kind: q.Resource, UID: last.GetUID()},
+	})
+}
+
+func (s *Server) deleteCollection(q *request) error {
+	options, err := q.deleteOptions()
+	if err != nil {
+		return err
+	}
+	sel, err := q.selection(q.endpoint.kind)
+	if err != nil {
+		return err
+	}
+	chosen := slices.Collect(sel.entries(q.view, ""))
+	for batch := range slices.Chunk(chosen, deleteBatch) {
+		err := s.commit(q, len(options.DryRun) > 0, func(d *state.Draft) error { return q.deleteEach(d, batch, options) })
+		if err != nil {
+			return err
+		}
+	}
+	return q.presenter().writeList(s.guard(q.w), metav1.ListMeta{ResourceVersion: formatRevision(q.view.Revision())}, chosen)
+}
+
+// deleteEach passes over an object that has gone, or been made anew, since it was chosen.
+func (q *request) deleteEach(d *state.Draft, chosen []*state.Entry, options metav1.DeleteOptions) error {
+	for _, entry := range chosen {
+		live := d.Entry(&q.endpoint.kind.Type, q.namespace, entry.Meta().GetName())
+		if live == nil || live.Meta().GetUID() != entry.Meta().GetUID() {
+			continue
+		}
+		if _, _, err := registry.Delete(d, live.Object(), options, q.reason()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// evict deletes a pod if its disruption budget allows.
+func (s *Server) evict(q *request) error {
+	eviction := &policyv1.Eviction{}
+	if err := q.receive(eviction); err != nil {
+		return err
+	}
+	if err := q.place(eviction); err != nil {
+		return err
+	}
+	if eviction.DeleteOptions == nil {
+		eviction.DeleteOptions = &metav1.DeleteOptions{}
+	}
+	options, err := q.checkDeleteOptions(*eviction.DeleteOptions)
+	if err != nil {
+		return err
+	}
+	err = s.commit(q, len(options.DryRun) > 0, func(d *state.Draft) error {
+		pod, err := q.find(d)
+		if err != nil {
+			return err
+		}
+		return registry.Evict(d, pod.(*corev1.Pod), options, q.reason())
+	})
+	if err != nil {
+		return err
+	}
+	return wire.Respond(q.w, http.StatusCreated, metav1.Status{TypeMeta: wire.StatusType, Status: metav1.StatusSuccess, Code: http.StatusCreated})
+}

@@ -1,0 +1,68 @@
+package podstream
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+)
+
+func (rt *Router) serveLogs(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) error {
+	options, err := logOptions(pod, r.URL.Query())
+	if err != nil {
+		return err
+	}
+	logs, err := rt.Kubelet.Logs(r.Context(), pod, options)
+	if err != nil {
+		return err
+	}
+	defer logs.Close()
+	w.Header().Set("Content-Type", "text/plain")
+	out := flushingWriter{w}
+	if _, err = out.Write(nil); err == nil { // the headers, before a quiet pod's first line
+		_, err = io.Copy(out, logs)
+	}
+	if err != nil && !errors.Is(err, context.Canceled) {
+		panic(http.ErrAbortHandler) // half a log must not pass for a whole one
+	}
+	return nil
+}
+
+func logOptions(pod *corev1.Pod, query url.Values) (options *corev1.PodLogOptions, err error) {
+	options = &corev1.PodLogOptions{Follow: wire.Flag(query, "follow"), Previous: wire.Flag(query, "previous"), Timestamps: wire.Flag(query, "timestamps")}
+	if options.Container, err = chooseContainer(pod, query); err != nil {
+		return nil, err
+	}
+	if options.TailLines, err = number(query, "tailLines", 0); err != nil {
+		return nil, err
+	}
+	if options.LimitBytes, err = number(query, "limitBytes", 1); err != nil {
+		return nil, err
+	}
+	if options.SinceSeconds, err = number(query, "sinceSeconds", 1); err != nil {
+		return nil, err
+	}
+	if since := query.Get("sinceTime"); since != "" {
+		options.SinceTime = &metav1.Time{}
+		if options.SinceTime.UnmarshalQueryParameter(since) != nil || options.SinceSeconds != nil {
+			return nil, wire.BadRequestf("sinceTime must be an RFC 3339 time, and cannot go with sinceSeconds")
+		}
+	}
+	return options, nil
+}
+
+type flushingWriter struct{ w http.ResponseWriter }
+
+func (f flushingWriter) Write(data []byte) (int, error) {
+	n, err := f.w.Write(data)
+	if err == nil {
+		err = http.NewResponseController(f.w).Flush()
+	}
+	return n, err
+}

@@ -1,0 +1,163 @@
+package apiserver
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// A paged list keeps its view for its later pages. Views share all that they have in common, so this is cheap.
+const (
+	maxPinnedViews = 16
+	pinLifetime    = 2 * time.Minute
+)
+
+// find returns the object that a request names.
+func (q *request) find(r state.Reader) (state.Object, error) {
+	entry := r.Entry(&q.endpoint.kind.Type, q.namespace, q.Name)
+	if entry == nil {
+		return nil, apierrors.NewNotFound(q.GroupResource(), q.Name)
+	}
+	return entry.Object(), nil
+}
+
+// reached refuses a resourceVersion from the future, in the form that makes an informer list afresh.
+func (q *request) reached(revision uint64) error {
+	if revision <= q.view.Revision() {
+		return nil
+	}
+	err := wire.Errorf(http.StatusGatewayTimeout, metav1.StatusReasonTimeout, "Too large resource version: %d, current: %d", revision, q.view.Revision())
+	err.ErrStatus.Details = &metav1.StatusDetails{
+		Causes: []metav1.StatusCause{{Type: metav1.CauseTypeResourceVersionTooLarge, Message: "Too large resource version"}},
+	}
+	return err
+}
+
+func (s *Server) get(q *request) error {
+	revision, err := parseRevision(q.query.Get("resourceVersion"))
+	if err != nil {
+		return err
+	}
+	if err := q.reached(revision); err != nil {
+		return err
+	}
+	obj, err := q.find(q.view)
+	if err != nil {
+		return err
+	}
+	return q.respond(http.StatusOK, obj)
+}
+
+func (s *Server) list(q *request) error {
+	sel, err := q.selection(q.endpoint.kind)
+	if err != nil {
+		return err
+	}
+	view, from, err := s.startOfPage(q, sel)
+	if err != nil {
+		return err
+	}
+	listMeta := metav1.ListMeta{ResourceVersion: formatRevision(from.Revision)}
+	var page []*state.Entry
+	for entry := range sel.entries(view, from.After) {
+		if sel.Limit > 0 && int64(len(page)) == sel.Limit {
+			listMeta.Continue = cursor{from.Revision, state.KeyOf(page[len(page)-1].Meta())}.String()
+			s.pages.pin(view)
+			break
+		}
+		page = append(page, entry)
+	}
+	return q.presenter().writeList(s.guard(q.w), listMeta, page)
+}
+
+// startOfPage returns where a list begins, and a view in which its kind is as it was at the cursor's revision.
+func (s *Server) startOfPage(q *request, sel *selection) (view *state.View, from cursor, err error) {
+	if sel.ResourceVersionMatch == metav1.ResourceVersionMatchExact {
+		from.Revision = sel.revision
+	}
+	if sel.Continue != "" {
+		if from, err = parseCursor(sel.Continue); err != nil {
+			return nil, from, err
+		}
+	}
+	if err := q.reached(max(sel.revision, from.Revision)); err != nil {
+		return nil, from, err
+	}
+	if from.Revision == 0 {
+		from.Revision = q.view.Revision()
+		return q.view, from, nil
+	}
+	if view := s.pages.at(from.Revision); view != nil {
+		return view, from, nil
+	}
+	if changes, _, _, err := s.config.Store.Since(&sel.kind.Type, from.Revision); err == nil && len(changes) == 0 {
+		return q.view, from, nil
+	}
+	expired := apierrors.NewResourceExpired(fmt.Sprintf("the list at resourceVersion %d is no longer kept: list again from the start", from.Revision))
+	if from.After != "" { // for a client that would rather go on without a consistent list
+		expired.ErrStatus.Continue = cursor{After: from.After}.String()
+	}
+	return nil, from, expired
+}
+
+// cursor is a continue token. A zero revision means the latest.
+type cursor struct {
+	Revision uint64 `json:"revision"`
+	After    string `json:"after"`
+}
+
+func (c cursor) String() string {
+	data, _ := json.Marshal(c) // a number and a string always encode
+	return base64.RawURLEncoding.EncodeToString(data)
+}
+
+func parseCursor(token string) (c cursor, err error) {
+	data, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || json.Unmarshal(data, &c) != nil || c.After == "" {
+		return cursor{}, wire.BadRequestf("the continue token is not one that this API gave")
+	}
+	return c, nil
+}
+
+// pinnedViews holds the views of the latest paged lists.
+type pinnedViews struct {
+	mu      sync.Mutex
+	views   []*state.View
+	release *time.Timer
+}
+
+func (p *pinnedViews) pin(view *state.View) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.views = append(slices.DeleteFunc(p.views, func(v *state.View) bool { return v == view }), view)
+	p.views = slices.Delete(p.views, 0, max(0, len(p.views)-maxPinnedViews))
+	if p.release == nil {
+		p.release = time.AfterFunc(pinLifetime, p.clear)
+	}
+	p.release.Reset(pinLifetime)
+}
+
+func (p *pinnedViews) clear() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.views = nil
+}
+
+func (p *pinnedViews) at(revision uint64) *state.View {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if at := slices.IndexFunc(p.views, func(v *state.View) bool { return v.Revision() == revision }); at >= 0 {
+		return p.views[at]
+	}
+	return nil
+}

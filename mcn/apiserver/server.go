@@ -1,0 +1,195 @@
+// Package apiserver serves the Kubernetes API for the whole farm, from this MCN's copy of the ledger.
+// What it serves follows from the table of kinds; the rules for writing are the registry's.
+package apiserver
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/managedfields"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/podstream"
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/mcn/auth"
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+const (
+	// A read soon settles for the local copy. A write has no such way out, so it waits out an election.
+	readSyncTimeout  = 1500 * time.Millisecond
+	writeSyncTimeout = 5 * time.Second
+	commitTimeout    = 30 * time.Second
+	shutdownGrace    = 2 * time.Second
+	// defaultStallTimeout is how long a client may leave a response unread before it is dropped.
+	defaultStallTimeout = 15 * time.Second
+)
+
+const staleWarning = "this MCN cannot reach a leader of the farm, so it answers from its own copy, which may be out of date"
+
+// Usage measures Nodes and their pods.
+type Usage interface {
+	Collect(ctx context.Context, nodeNames ...string) map[string]api.Usage
+}
+
+// Config is what a Server is made of.
+type Config struct {
+	Store   *store.Store
+	Auth    auth.Authenticator
+	Streams *podstream.Router
+	Usage   Usage
+	// Types returns the schema for field ownership. It is first called by a write.
+	Types func() (managedfields.TypeConverter, error)
+	// OpenAPI serves /openapi/. Farm serves /farm/, and limits its own bodies.
+	OpenAPI, Farm http.Handler
+	// Ready says why this MCN should not be sent traffic, if so.
+	Ready func() error
+	Log   *slog.Logger
+}
+
+// Server is the API of one MCN.
+type Server struct {
+	config  Config
+	catalog *catalog
+	pages   pinnedViews
+	// stopping ends the requests that would otherwise never end.
+	stopping     context.Context
+	stop         context.CancelFunc
+	stallTimeout time.Duration
+}
+
+// New returns a server that is not yet listening.
+func New(config Config) *Server {
+	s := &Server{config: config, stallTimeout: defaultStallTimeout}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.catalog = s.newCatalog()
+	return s
+}
+
+// Serve answers on a listener until the context ends. It then ends watches and streams, and lets other requests finish.
+func (s *Server) Serve(ctx context.Context, listener net.Listener, tlsConfig *tls.Config) error {
+	server := &http.Server{
+		Handler:           s,
+		TLSConfig:         tlsConfig.Clone(),
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		MaxHeaderBytes:    256 << 10,
+		// A balancer's health check is a failed handshake.
+		ErrorLog: slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
+		HTTP2:    &http.HTTP2Config{MaxReadFrameSize: 64 << 10, SendPingTimeout: time.Minute, WriteByteTimeout: s.stallTimeout},
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.ServeTLS(listener, "", "") }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serve the API: %w", err)
+	case <-ctx.Done():
+	}
+	s.stop()
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+// ServeHTTP answers one request.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	defer s.reportPanic(w, r)
+	w.Header().Set("Cache-Control", "no-cache, private")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if err := s.serve(w, r); err != nil {
+		wire.Fail(w, err)
+	}
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request) error {
+	switch strings.TrimSuffix(r.URL.Path, "/") {
+	case "/version":
+		return serveVersion(w)
+	case "/healthz":
+		return serveHealth(w, nil)
+	case "/readyz":
+		return serveHealth(w, s.config.Ready())
+	}
+	q, err := parseRequest(w, r)
+	if err != nil {
+		return err
+	}
+	s.catchUp(q)
+	if err := s.admit(q); err != nil {
+		return err
+	}
+	if q.stale != nil && (q.reads() || q.isReview()) {
+		wire.Warn(w, staleWarning)
+	}
+	if q.Path != "" {
+		return s.serveURL(q)
+	}
+	handle, err := s.catalog.route(q)
+	if err != nil {
+		return err
+	}
+	return handle(q)
+}
+
+// catchUp gives a request a view with every acknowledged write, revocations included, or else the local copy.
+func (s *Server) catchUp(q *request) {
+	if !auth.HasCredentials(q.http) {
+		q.view = s.config.Store.View()
+		return
+	}
+	timeout := writeSyncTimeout
+	if q.reads() || q.isReview() {
+		timeout = readSyncTimeout
+	}
+	ctx, cancel := context.WithTimeout(q.http.Context(), timeout)
+	defer cancel()
+	if q.view, q.stale = s.config.Store.Sync(ctx); errors.Is(q.stale, context.DeadlineExceeded) || errors.Is(q.stale, journal.ErrUnknownOutcome) {
+		q.stale = journal.ErrNoLeader
+	}
+}
+
+func (s *Server) admit(q *request) (err error) {
+	if q.user, err = s.config.Auth.Authenticate(q.view, q.http); err != nil {
+		return err
+	}
+	return auth.Authorize(q.view, q.user, q.Action)
+}
+
+// serveURL answers for the paths that name no resource.
+func (s *Server) serveURL(q *request) error {
+	switch {
+	case strings.HasPrefix(q.Path, "/farm/"):
+		s.config.Farm.ServeHTTP(q.w, q.http)
+	case !q.reads():
+		return errNoSuchPath
+	case strings.HasPrefix(q.Path, "/openapi/"):
+		q.w.Header().Del("Cache-Control")
+		s.config.OpenAPI.ServeHTTP(q.w, q.http)
+	case q.Path == "/livez":
+		return serveHealth(q.w, nil)
+	default:
+		return s.catalog.serveDiscovery(q)
+	}
+	return nil
+}
+
+// untilStopped returns the context of a request that may last for ever.
+func (s *Server) untilStopped(q *request) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(q.http.Context())
+	release := context.AfterFunc(s.stopping, cancel)
+	return ctx, func() {
+		release()
+		cancel()
+	}
+}

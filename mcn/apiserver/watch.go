@@ -1,0 +1,193 @@
+package apiserver
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+const (
+	bookmarkPeriod = time.Minute
+	longestWatch   = time.Hour
+)
+
+// accessKinds are those whose change can take a watcher's access away.
+var accessKinds = []state.Object{
+	&api.Credential{}, &api.Token{}, &api.Member{}, &corev1.ServiceAccount{},
+	&rbacv1.Role{}, &rbacv1.RoleBinding{}, &rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{},
+}
+
+// errCutOff ends a watch on an MCN that has lost the farm, so that its client looks for one that has not.
+var errCutOff = errors.New("this MCN no longer hears from a leader")
+
+// watcher reads the store's history at its client's pace. Nothing is queued for it, so it slows no one.
+type watcher struct {
+	server  *Server
+	q       *request
+	sel     *selection
+	present presenter
+	out     *stallGuard
+	// revision is how far the client has been told.
+	revision uint64
+}
+
+func (s *Server) watch(q *request) error {
+	sel, err := q.selection(q.endpoint.kind)
+	if err != nil {
+		return err
+	}
+	if err := q.reached(sel.revision); err != nil {
+		return err
+	}
+	lifetime := longestWatch
+	if t := sel.TimeoutSeconds; t != nil && *t > 0 && *t < int64(longestWatch.Seconds()) {
+		lifetime = time.Duration(*t) * time.Second
+	}
+	ctx, cancel := s.untilStopped(q)
+	defer cancel()
+	defer time.AfterFunc(lifetime, cancel).Stop()
+
+	q.w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+	q.w.WriteHeader(http.StatusOK)
+	w := &watcher{server: s, q: q, sel: sel, present: q.presenter(), out: s.guard(q.w), revision: sel.revision}
+	if err = w.start(); err == nil {
+		err = w.follow(ctx)
+	}
+	if refusal := (*apierrors.StatusError)(nil); errors.As(err, &refusal) {
+		_ = w.send(watch.Error, new(wire.StatusOf(refusal))) // the client has gone
+	}
+	return nil
+}
+
+// start sends what exists, to a client that asks for it or gives no resourceVersion.
+func (w *watcher) start() error {
+	asked := w.sel.SendInitialEvents
+	replay := (asked == nil && w.revision == 0) || (asked != nil && *asked)
+	if replay || w.revision == 0 {
+		w.revision = w.q.view.Revision()
+	}
+	if !replay {
+		return nil
+	}
+	for entry := range w.sel.entries(w.q.view, "") {
+		if err := w.send(watch.Added, w.present.object(entry.Object())); err != nil {
+			return err
+		}
+	}
+	if asked == nil {
+		return nil
+	}
+	return w.bookmark(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+}
+
+func (w *watcher) follow(ctx context.Context) error {
+	ticker := time.NewTicker(bookmarkPeriod)
+	defer ticker.Stop()
+	for {
+		changed, err := w.sendChanges()
+		if err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ticker.C:
+			if err := w.tick(); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return w.bookmark(nil)
+		}
+	}
+}
+
+func (w *watcher) sendChanges() (changed <-chan struct{}, err error) {
+	events, next, changed, err := w.server.config.Store.Since(&w.sel.kind.Type, w.revision)
+	if err != nil {
+		return nil, apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d", w.revision))
+	}
+	admittedAt := w.q.view
+	if w.q.view = w.server.config.Store.View(); w.q.view.Differs(admittedAt, accessKinds...) {
+		if err := w.server.admit(w.q); err != nil {
+			return nil, err
+		}
+	}
+	for _, event := range events {
+		if err := w.sendChange(event); err != nil {
+			return nil, err
+		}
+	}
+	w.revision = next
+	return changed, w.out.flush()
+}
+
+// sendChange tells a change as the selection sees it: an object that enters it is added, and one that leaves is deleted.
+func (w *watcher) sendChange(event store.Event) error {
+	if !w.sel.mayMatchKey(event.Key) {
+		return nil
+	}
+	before, after, err := event.Objects()
+	if err != nil {
+		return apierrors.NewInternalError(err)
+	}
+	switch was, is := before != nil && w.sel.matches(before), after != nil && w.sel.matches(after); {
+	case was && is:
+		return w.send(watch.Modified, w.present.object(after))
+	case is:
+		return w.send(watch.Added, w.present.object(after))
+	case was:
+		return w.send(watch.Deleted, w.present.object(before))
+	default:
+		return nil
+	}
+}
+
+// tick notices what no change announces: a lost leader, or a token that ran out.
+func (w *watcher) tick() error {
+	wasCurrent := w.q.stale == nil
+	if w.server.catchUp(w.q); wasCurrent && w.q.stale != nil {
+		return errCutOff
+	}
+	if err := w.server.admit(w.q); err != nil {
+		return err
+	}
+	return w.bookmark(nil)
+}
+
+func (w *watcher) bookmark(annotations map[string]string) error {
+	if !w.sel.AllowWatchBookmarks {
+		return nil
+	}
+	if w.present.isTable() {
+		return w.send(watch.Bookmark, &metav1.Table{TypeMeta: typeMeta(w.present.as), ListMeta: metav1.ListMeta{ResourceVersion: formatRevision(w.revision)}})
+	}
+	mark := &metav1.PartialObjectMetadata{
+		TypeMeta:   typeMeta(w.present.form.gvk),
+		ObjectMeta: metav1.ObjectMeta{ResourceVersion: formatRevision(w.revision), Annotations: annotations},
+	}
+	if !w.present.as.Empty() {
+		mark.TypeMeta = typeMeta(asMetadata)
+	}
+	return w.send(watch.Bookmark, mark)
+}
+
+func (w *watcher) send(kind watch.EventType, obj runtime.Object) error {
+	return json.NewEncoder(w.out).Encode(struct {
+		Type   watch.EventType `json:"type"`
+		Object runtime.Object  `json:"object"`
+	}{kind, obj})
+}

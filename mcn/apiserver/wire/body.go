@@ -1,0 +1,175 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/micro-cloud-node/mcn/mcn/limits"
+)
+
+const (
+	bodyTimeout = time.Minute
+	largeYAML   = 64 << 10
+)
+
+// parsingLargeYAML admits one large document at a time, since its tree can take a hundred times its size.
+var parsingLargeYAML sync.Mutex
+
+// Body is the content of a request.
+type Body struct {
+	MediaType string
+	Data      []byte
+}
+
+// Read returns a request's body. One with no Content-Type is JSON.
+func Read(w http.ResponseWriter, r *http.Request) (Body, error) {
+	body := Body{MediaType: runtime.ContentTypeJSON}
+	var err error
+	if header := r.Header.Get("Content-Type"); header != "" {
+		if body.MediaType, _, err = mime.ParseMediaType(header); err != nil {
+			return body, Unsupported(header, "a media type")
+		}
+	}
+	if r.ContentLength > limits.MaxBytes {
+		return body, Refusal(limits.ErrTooLarge)
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // fails only on a closed connection, as the read then does
+	body.Data, err = io.ReadAll(io.LimitReader(r.Body, limits.MaxBytes+1))
+	switch {
+	case err != nil:
+		return body, BadRequestf("read the request's body: %v", err)
+	case len(body.Data) > limits.MaxBytes:
+		return body, Refusal(limits.ErrTooLarge)
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// Unsupported is the error for a body of the wrong media type.
+func Unsupported(mediaType, wanted string) error {
+	return Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body is %q, but must be %s", mediaType, wanted)
+}
+
+// Refusal turns the error of a parser or of package limits into a status error.
+func Refusal(err error) error {
+	if errors.Is(err, limits.ErrTooLarge) {
+		return apierrors.NewRequestEntityTooLargeError(err.Error())
+	}
+	return apierrors.NewBadRequest(err.Error())
+}
+
+// ToJSON converts YAML that is within the limits. Its faults are the repeated keys.
+func ToJSON(data []byte) (converted []byte, faults []error, err error) {
+	if json.Valid(data) {
+		return data, nil, limits.CheckJSON(data)
+	}
+	if len(data) > largeYAML {
+		parsingLargeYAML.Lock()
+		defer parsingLargeYAML.Unlock()
+	}
+	if err := limits.CheckYAML(data); err != nil {
+		return nil, nil, err
+	}
+	converted, fault := yaml.YAMLToJSONStrict(data)
+	if fault != nil {
+		faults = []error{fault}
+		if converted, err = yaml.YAMLToJSON(data); err != nil {
+			return nil, nil, err
+		}
+	}
+	return converted, faults, limits.CheckJSON(converted)
+}
+
+// Decode fills an object, which must be of the given kind if the body names one.
+// Its faults are the unknown and repeated fields, which the caller may overlook.
+func (b Body) Decode(into runtime.Object, want schema.GroupVersionKind) (faults []error, err error) {
+	switch b.MediaType {
+	case runtime.ContentTypeJSON:
+		faults, err = decodeJSON(b.Data, into)
+	case runtime.ContentTypeYAML:
+		faults, err = decodeYAML(b.Data, into)
+	case runtime.ContentTypeProtobuf:
+		message, ok := into.(protobufMessage)
+		if _, own := into.(interface{ StoredAsJSON() }); own || !ok {
+			return nil, Unsupported(b.MediaType, "JSON or YAML for a "+want.Kind)
+		}
+		err = decodeProtobuf(b.Data, message)
+	default:
+		return nil, Unsupported(b.MediaType, "JSON, YAML or Kubernetes' protobuf")
+	}
+	if err != nil {
+		return nil, Refusal(fmt.Errorf("%s cannot be read: %w", Describe(into, want), err))
+	}
+	got := into.GetObjectKind().GroupVersionKind()
+	// Options are in every group, and so are asked for with no version.
+	if (got.Kind != "" && got.Kind != want.Kind) || (got.Version != "" && want.Version != "" && got.GroupVersion() != want.GroupVersion()) {
+		return nil, BadRequestf("the body is a %s of %s, but this URL takes a %s of %s", got.Kind, got.GroupVersion(), want.Kind, want.GroupVersion())
+	}
+	into.GetObjectKind().SetGroupVersionKind(want)
+	return faults, nil
+}
+
+// Describe names an object in an error, as far as it has been read.
+func Describe(obj runtime.Object, gvk schema.GroupVersionKind) string {
+	if named, ok := obj.(metav1.Object); ok && named.GetName() != "" {
+		return fmt.Sprintf("%s %.253q", gvk.Kind, named.GetName())
+	}
+	return "the " + gvk.Kind
+}
+
+func decodeJSON(data []byte, into runtime.Object) (faults []error, err error) {
+	if err := limits.CheckJSON(data); err != nil {
+		return nil, err
+	}
+	return kjson.UnmarshalStrict(data, into)
+}
+
+func decodeYAML(data []byte, into runtime.Object) ([]error, error) {
+	data, repeated, err := ToJSON(data)
+	if err != nil {
+		return nil, err
+	}
+	faults, err := kjson.UnmarshalStrict(data, into)
+	return append(repeated, faults...), err
+}
+
+type protobufMessage interface {
+	runtime.Object
+	Unmarshal([]byte) error
+}
+
+func decodeProtobuf(data []byte, into protobufMessage) error {
+	data, ok := bytes.CutPrefix(data, []byte("k8s\x00"))
+	if !ok {
+		return errors.New("it lacks the prefix of Kubernetes' protobuf")
+	}
+	var envelope runtime.Unknown
+	if err := envelope.Unmarshal(data); err != nil {
+		return err
+	}
+	if err := into.Unmarshal(envelope.Raw); err != nil {
+		return err
+	}
+	into.GetObjectKind().SetGroupVersionKind(schema.FromAPIVersionAndKind(envelope.APIVersion, envelope.Kind))
+	// Some fields carry raw JSON. Stored unchecked, one bad value would break every list of the kind.
+	asJSON, err := json.Marshal(into)
+	if err != nil {
+		return err
+	}
+	return limits.CheckJSON(asJSON)
+}

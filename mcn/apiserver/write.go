@@ -1,0 +1,237 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/ownership"
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/mcn/auth"
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+	"github.com/micro-cloud-node/mcn/mcn/limits"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+// createdByUpdate lists the resources for which Kubernetes lets a PUT make a missing object.
+var createdByUpdate = []string{"endpoints", "events", "leases", "services", "roles", "rolebindings", "clusterroles", "clusterrolebindings"}
+
+// write is a request that creates or changes one object.
+type write struct {
+	*request
+	body     wire.Body
+	dryRun   bool
+	owner    ownership.Writer
+	warnings []string
+}
+
+func (s *Server) newWrite(q *request) (*write, error) {
+	options := metav1.UpdateOptions{DryRun: q.query["dryRun"], FieldManager: q.query.Get("fieldManager"), FieldValidation: q.query.Get("fieldValidation")}
+	if err := invalidOptions(strings.ToUpper(q.Verb[:1])+q.Verb[1:]+"Options", metavalidation.ValidateUpdateOptions(&options)); err != nil {
+		return nil, err
+	}
+	body, err := wire.Read(q.w, q.http)
+	if err != nil {
+		return nil, err
+	}
+	types, err := s.config.Types()
+	if err != nil {
+		return nil, err
+	}
+	owner := ownership.Writer{Types: types, Kind: q.endpoint.kind, Subresource: q.Subresource, Manager: cmp.Or(options.FieldManager, programOf(q.http))}
+	return &write{request: q, body: body, dryRun: len(options.DryRun) > 0, owner: owner}, nil
+}
+
+// programOf names the field manager of a client that gives none.
+func programOf(r *http.Request) string {
+	program, _, _ := strings.Cut(r.UserAgent(), "/")
+	program = strings.ToValidUTF8(program[:min(len(program), metavalidation.FieldManagerMaxLength)], "")
+	if program == "" || strings.ContainsFunc(program, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return "unknown"
+	}
+	return program
+}
+
+// judge treats unknown and repeated fields as fieldValidation asks.
+func (q *request) judge(obj runtime.Object, faults []error) (warnings []string, err error) {
+	for _, fault := range faults {
+		warnings = append(warnings, fault.Error())
+	}
+	switch mode := q.query.Get("fieldValidation"); {
+	case len(faults) == 0 || mode == metav1.FieldValidationIgnore:
+		return nil, nil
+	case mode == metav1.FieldValidationStrict:
+		return nil, wire.BadRequestf("%s cannot be read: strict decoding error: %s", wire.Describe(obj, q.endpoint.form.gvk), strings.Join(warnings, ", "))
+	default:
+		return warnings, nil
+	}
+}
+
+// receive reads a request's body as its endpoint's kind.
+func (q *request) receive(into runtime.Object) error {
+	body, err := wire.Read(q.w, q.http)
+	if err != nil {
+		return err
+	}
+	warnings, err := q.decode(body, into)
+	wire.Warn(q.w, warnings...)
+	return err
+}
+
+func (q *request) decode(body wire.Body, into runtime.Object) (warnings []string, err error) {
+	faults, err := body.Decode(into, q.endpoint.form.gvk)
+	if err != nil {
+		return nil, err
+	}
+	return q.judge(into, faults)
+}
+
+// place makes sure that an object is the one that the URL, and so the access check, is about.
+func (q *request) place(obj metav1.Object) error {
+	if q.Name != "" && obj.GetName() != q.Name {
+		return wire.BadRequestf("the name of the object (%s) does not match the name on the URL (%s)", obj.GetName(), q.Name)
+	}
+	if namespace := obj.GetNamespace(); q.endpoint.namespaced && namespace != "" && namespace != q.namespace {
+		return wire.BadRequestf("the namespace of the object (%s) does not match the namespace on the URL (%s)", namespace, q.namespace)
+	}
+	obj.SetNamespace(q.namespace)
+	return nil
+}
+
+// reason is what the ledger's actions say of a request.
+func (q *request) reason() string { return "asked by " + q.user.Name }
+
+// commit runs change on a draft and stores it, unless this is a dry run. Change may run again after a conflict.
+func (s *Server) commit(q *request, dryRun bool, change func(*state.Draft) error) error {
+	if q.stale != nil {
+		return q.stale
+	}
+	// The request has synced already, so its first attempt need not ask the leader again.
+	draft := store.Draft(s.config.Store.View())
+	if err := change(draft); err != nil || dryRun {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(q.http.Context(), commitTimeout)
+	defer cancel()
+	err := s.config.Store.Commit(ctx, draft)
+	if errors.Is(err, journal.ErrConflict) {
+		err = s.config.Store.Update(ctx, change)
+	}
+	return err
+}
+
+func (s *Server) create(q *request) error {
+	w, err := s.newWrite(q)
+	if err != nil {
+		return err
+	}
+	return s.save(w, func(state.Object) (state.Object, error) { return w.replacement(w.body, nil) })
+}
+
+func (s *Server) update(q *request) error {
+	w, err := s.newWrite(q)
+	if err != nil {
+		return err
+	}
+	return s.save(w, func(live state.Object) (state.Object, error) {
+		if live == nil && (q.Subresource != "" || !slices.Contains(createdByUpdate, q.Resource)) {
+			return nil, apierrors.NewNotFound(q.GroupResource(), q.Name)
+		}
+		return w.replacement(w.body, live)
+	})
+}
+
+// replacement reads a whole object, and records its writer as the owner of what it changes.
+func (w *write) replacement(body wire.Body, live state.Object) (state.Object, error) {
+	written := w.endpoint.form.new()
+	warnings, err := w.decode(body, written)
+	if err != nil {
+		return nil, err
+	}
+	w.warnings = append(w.warnings, warnings...)
+	if err := w.place(written); err != nil {
+		return nil, err
+	}
+	obj := w.endpoint.form.store(written, live)
+	if fill := w.endpoint.kind.Default; fill != nil {
+		fill(obj)
+	}
+	return obj, w.owner.Update(live, obj)
+}
+
+// save stores and answers with what build makes of the live object, which is nil if there is none.
+func (s *Server) save(w *write, build func(live state.Object) (state.Object, error)) error {
+	var live, obj state.Object
+	err := s.commit(w.request, w.dryRun, func(d *state.Draft) (err error) {
+		live, w.warnings = nil, nil
+		if w.Name != "" {
+			live, _ = w.find(d) // build decides what a missing object means
+		}
+		if obj, err = build(live); err != nil {
+			return err
+		}
+		if err := w.permit(d, obj, live); err != nil {
+			return err
+		}
+		return w.put(d, obj, live)
+	})
+	wire.Warn(w.w, w.warnings...)
+	switch {
+	case err != nil:
+		return err
+	case live == nil:
+		return w.respond(http.StatusCreated, obj)
+	default:
+		return w.respond(http.StatusOK, obj)
+	}
+}
+
+// permit makes the checks that need the object.
+func (w *write) permit(d *state.Draft, obj, live state.Object) error {
+	if live == nil && w.Verb != "create" {
+		creating := w.Action
+		creating.Verb = "create"
+		if w.endpoint.verbs["create"] == nil {
+			return apierrors.NewMethodNotSupported(w.GroupResource(), "create")
+		}
+		if err := auth.Authorize(d, w.user, creating); err != nil {
+			return err
+		}
+	}
+	// Patches could otherwise grow an object without end.
+	if encoded, err := state.Encode(obj); err != nil {
+		return err
+	} else if len(encoded) > limits.MaxBytes {
+		return wire.Refusal(fmt.Errorf("%s cannot be stored: %w", wire.Describe(obj, w.endpoint.kind.GVK), limits.ErrTooLarge))
+	}
+	return auth.CheckEscalation(d, w.user, obj, live)
+}
+
+func (w *write) put(d *state.Draft, obj, live state.Object) (err error) {
+	var warnings []string
+	switch {
+	case live == nil:
+		warnings, err = registry.Create(d, obj, w.reason())
+	case w.Subresource == "status":
+		warnings, err = registry.UpdateStatus(d, obj, w.reason())
+	case w.Subresource == "finalize":
+		err = registry.FinalizeNamespace(d, obj.(*corev1.Namespace), w.reason())
+	default:
+		warnings, err = registry.Update(d, obj, w.reason())
+	}
+	w.warnings = append(w.warnings, warnings...)
+	return err
+}
