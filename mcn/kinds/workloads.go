@@ -74,7 +74,7 @@ func workloadKinds() []*Kind {
 		}),
 		define(entry[*autoscalingv2.HorizontalPodAutoscaler]{
 			group: autoscalingv2.SchemeGroupVersion, resource: "horizontalpodautoscalers", shortNames: []string{"hpa"}, inAll: true,
-			defaults: defaults.Autoscaler,
+			defaults: defaults.Autoscaler, versions: []Version{autoscalerV1()},
 		}),
 		define(entry[*policyv1.PodDisruptionBudget]{
 			group: policyv1.SchemeGroupVersion, resource: "poddisruptionbudgets", shortNames: []string{"pdb"},
