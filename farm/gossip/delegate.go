@@ -3,6 +3,7 @@ package gossip
 import (
 	"encoding/json"
 	"maps"
+	"time"
 
 	"github.com/hashicorp/memberlist"
 )
@@ -28,7 +29,12 @@ func (d delegate) NotifyUpdate(node *memberlist.Node) {
 	if json.Unmarshal(node.Meta, &health) != nil {
 		health = Health{Fault: "its gossip cannot be read by the leader's release"}
 	}
-	d.change(func(alive map[string]Health) { alive[node.Name] = health })
+	d.change(func(alive map[string]Health) {
+		alive[node.Name] = health
+		if time.Since(d.g.started) <= firstContact {
+			d.g.heard[node.Name] = true
+		}
+	})
 }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {

@@ -51,23 +51,22 @@ type Config struct {
 
 // Gossip is one member's part in the protocol.
 type Gossip struct {
-	// Started is when this member began to listen. Until it has had time to hear from the others, their silence means nothing.
-	Started time.Time
-
-	list *memberlist.Memberlist
-	id   string
-	port uint16
+	started time.Time
+	list    *memberlist.Memberlist
+	id      string
+	port    uint16
 
 	mu      sync.Mutex
 	own     Health
 	alive   map[string]Health
+	heard   map[string]bool
 	changed chan struct{}
 }
 
 // Start listens, as a member that is starting.
 func Start(config Config) (*Gossip, error) {
 	g := &Gossip{
-		Started: time.Now(), id: config.MemberID, port: config.Advertise.Port(),
+		started: time.Now(), heard: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
 		own: Health{Starting: true}, alive: map[string]Health{}, changed: make(chan struct{}),
 	}
 	settings := memberlist.DefaultLANConfig()
@@ -111,6 +110,17 @@ func (g *Gossip) Watch() (map[string]Health, <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.alive, g.changed
+}
+
+// firstContact is how long a member that has just started is given to find the others.
+const firstContact = 10 * time.Second
+
+// Silent reports whether a member is dead, and not merely one that this member has yet to hear from.
+func (g *Gossip) Silent(id string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, alive := g.alive[id]
+	return !alive && (g.heard[id] || time.Since(g.started) > firstContact)
 }
 
 const rejoinEvery = 2 * time.Second

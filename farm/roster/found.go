@@ -1,0 +1,69 @@
+package roster
+
+import (
+	"context"
+	"maps"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// NewFarm makes the keys of a new farm and the identity of its founder.
+func NewFarm(profile Profile, serviceCIDR string) (trust.Identity, error) {
+	identity, err := trust.NewIdentity(trust.StageFounding)
+	if err != nil {
+		return identity, err
+	}
+	farmID := string(uuid.NewUUID())
+	authority, err := trust.NewAuthority(farmID)
+	if err != nil {
+		return identity, err
+	}
+	identity.MemberID, identity.CAKey = trust.RandomHex(8), authority.Key
+	identity.Farm = trust.Farm{ID: farmID, CA: authority.Certificate.Raw, GossipKey: trust.RandomBytes(32), DataKey: trust.RandomBytes(32)}
+	// The ledger's first transaction lists the founder.
+	member := trust.Subject{Kind: trust.KindMember, ID: identity.MemberID, ListedAt: 1}
+	hosts := append(farmHosts(api.FarmStatus{ServiceCIDR: serviceCIDR}), profile.Hosts...)
+	if identity.Certificate, err = authority.Issue(member, identity.Key.PublicDER(), hosts); err != nil {
+		return identity, err
+	}
+	operator := trust.Subject{Kind: trust.KindOperator, ID: identity.MemberID}
+	identity.OperatorCertificate, err = authority.Issue(operator, identity.OperatorKey.PublicDER(), nil)
+	return identity, err
+}
+
+// Founding is what a founder starts its farm with.
+type Founding struct {
+	Profile              Profile
+	PodCIDR, ServiceCIDR string
+	// Machine is the name under which a cloud launched the founder, if one did.
+	Machine string
+}
+
+// Found writes the ledger's first transaction, unless an earlier start already has.
+func (r *Roster) Found(ctx context.Context, founding Founding) error {
+	identity := r.Keyring.Identity()
+	return r.Store.Update(ctx, func(d *state.Draft) error {
+		if lookup.Farm(d) != nil {
+			return nil
+		}
+		if err := registry.Found(d, registry.Founding{ID: identity.Farm.ID, PodCIDR: founding.PodCIDR, ServiceCIDR: founding.ServiceCIDR}); err != nil {
+			return err
+		}
+		var machine *api.Machine
+		if labels := founding.Profile.Labels; founding.Machine != "" {
+			machine = &api.Machine{
+				ObjectMeta: metav1.ObjectMeta{Name: founding.Machine, UID: d.NewUID(), CreationTimestamp: metav1.NewTime(d.Now)},
+				Spec:       api.MachineSpec{NodeSet: labels[api.LabelNodeSet], InstanceType: labels[api.LabelInstanceType], NodeLabels: maps.Clone(labels)},
+			}
+		}
+		_, err := enrol(d, identity.MemberID, identity.Key.PublicDER(), founding.Profile, machine)
+		return err
+	})
+}

@@ -1,0 +1,111 @@
+package roster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// maxPods is what fits the /24 that each member gets.
+const maxPods = 250
+
+// Profile is what an MCN says of its machine, when it joins and at each start.
+type Profile struct {
+	NodeName string                `json:"nodeName"`
+	Address  netip.Addr            `json:"address"`
+	Labels   map[string]string     `json:"labels,omitempty"`
+	CPU      resource.Quantity     `json:"cpu"`
+	Memory   resource.Quantity     `json:"memory"`
+	Info     corev1.NodeSystemInfo `json:"info"`
+	// Protocol is the newest kind of ledger entry that the MCN can apply.
+	Protocol int `json:"protocol"`
+	// Hosts are the names and addresses of its own that its certificate must cover.
+	Hosts []string `json:"hosts"`
+}
+
+// Validate names the first thing that keeps the profile from becoming a Node.
+func (p Profile) Validate() error {
+	if faults := validation.IsDNS1123Subdomain(p.NodeName); len(faults) > 0 {
+		return fmt.Errorf("the host name %q cannot name a Node: use lower-case letters, digits, '-' and '.'", p.NodeName)
+	}
+	if !p.Address.Is4() {
+		return fmt.Errorf("the address %s is not IPv4", p.Address)
+	}
+	if faults := metav1validation.ValidateLabels(p.Labels, field.NewPath("label")); len(faults) > 0 {
+		return faults[0]
+	}
+	for _, host := range p.Hosts {
+		if !certifiable(host) {
+			return fmt.Errorf("%q cannot go in a certificate: it is neither an address nor a lower-case host name", host)
+		}
+	}
+	return nil
+}
+
+func certifiable(host string) bool {
+	return net.ParseIP(host) != nil || len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) == 0
+}
+
+// describe writes the profile onto a Node. Labels that were added through the API stay.
+func (p Profile) describe(node *corev1.Node) {
+	if node.Labels == nil {
+		node.Labels = map[string]string{}
+	}
+	node.Labels[corev1.LabelOSStable], node.Labels[corev1.LabelArchStable] = p.Info.OperatingSystem, p.Info.Architecture
+	node.Labels[corev1.LabelHostname] = strings.TrimRight(node.Name[:min(len(node.Name), validation.LabelValueMaxLength)], ".-")
+	maps.Copy(node.Labels, p.Labels)
+	if node.Status.Capacity == nil {
+		node.Status.Capacity = corev1.ResourceList{}
+	}
+	maps.Copy(node.Status.Capacity, corev1.ResourceList{
+		corev1.ResourceCPU: p.CPU, corev1.ResourceMemory: p.Memory, corev1.ResourcePods: *resource.NewQuantity(maxPods, resource.DecimalSI),
+	})
+	node.Status.Addresses = []corev1.NodeAddress{
+		{Type: corev1.NodeInternalIP, Address: p.Address.String()},
+		{Type: corev1.NodeHostName, Address: node.Name},
+	}
+	node.Status.NodeInfo = p.Info
+}
+
+// update brings a member's records in line with its profile. Its Node keeps the name that it joined with.
+func (p Profile) update(d *state.Draft, memberID string) {
+	member := state.Get[*api.Member](d, "", memberID)
+	if member == nil {
+		return
+	}
+	if member.Spec.Address != p.Address || member.Status.Protocol != p.Protocol {
+		member = state.Edit(member)
+		member.Spec.Address, member.Status.Protocol = p.Address, p.Protocol
+		d.Put(member, "its address or release changed")
+	}
+	if old := state.Get[*corev1.Node](d, "", member.Spec.NodeName); old != nil {
+		node := state.Edit(old)
+		if p.describe(node); !equality.Semantic.DeepEqual(node, old) {
+			d.Put(node, "its machine changed")
+		}
+	}
+}
+
+func (r *Roster) recordProfile(ctx context.Context, memberID string, profile Profile) (struct{}, error) {
+	if err := profile.Validate(); err != nil {
+		return struct{}{}, refusal(http.StatusUnprocessableEntity, "%v", err)
+	}
+	return struct{}{}, r.Store.Update(ctx, func(d *state.Draft) error {
+		profile.update(d, memberID)
+		return nil
+	})
+}

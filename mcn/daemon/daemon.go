@@ -1,0 +1,87 @@
+// Package daemon is one MCN: the only place that picks the concrete parts and wires them together.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/containerd"
+)
+
+// parts are wired in this order, so each may use what those before it have put on the node.
+var parts = []func(*node) error{
+	wireMembership,
+
+	// runtime
+
+	// images
+
+	// network
+
+	// tokens
+
+	// kubelet
+
+	// workloads
+
+	// scaling
+
+	// balancer
+
+	// ingress
+
+	// api
+
+	wireMaster,
+	wireStatusPort,
+}
+
+// Run is mcnd. It returns nil when the context ends, and leaves the pods running.
+// Everything that can be refused is checked before the machine or the farm is changed.
+func Run(ctx context.Context, config Config, log *slog.Logger) error {
+	if err := config.check(); err != nil {
+		return err
+	}
+	if os.Geteuid() != 0 {
+		return errors.New("mcnd must run as root, because it makes containers and network interfaces: start it with sudo")
+	}
+	if err := containerd.Check(); err != nil {
+		return err
+	}
+	n := newNode(ctx, config, log)
+	defer n.close()
+	err := n.start()
+	if err == nil {
+		log.Info("mcnd is running", "version", api.Version, "node", n.name, "address", n.config.Advertise, "kubeconfig", n.kubeconfigPath())
+		<-n.ctx.Done()
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	if cause := context.Cause(n.ctx); errors.Is(cause, roster.ErrRemoved) {
+		return n.leave(ctx)
+	} else if cause != nil {
+		return cause
+	}
+	return err
+}
+
+func (n *node) start() error {
+	for _, step := range []func() error{n.lockDataDir, n.listen, n.identifySelf, n.openLedger, n.enterFarm} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	for _, wire := range parts {
+		if err := wire(n); err != nil {
+			return fmt.Errorf("start: %w", err)
+		}
+	}
+	close(n.wired)
+	return nil
+}

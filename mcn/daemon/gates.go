@@ -1,0 +1,49 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// gates are the things that must work for the MCN to take pods.
+type gates struct {
+	mu     sync.Mutex
+	names  []string
+	faults []error
+	// changed holds a signal when the answer of ready may have changed.
+	changed chan struct{}
+}
+
+var errStarting = errors.New("is starting")
+
+// gate adds a gate that is closed until its part reports nil.
+func (n *node) gate(name string) func(error) {
+	g := &n.gates
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	i := len(g.names)
+	g.names, g.faults = append(g.names, name), append(g.faults, errStarting)
+	return func(fault error) {
+		g.mu.Lock()
+		g.faults[i] = fault
+		g.mu.Unlock()
+		select {
+		case g.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// ready names the first closed gate.
+func (n *node) ready() error {
+	g := &n.gates
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for i, fault := range g.faults {
+		if fault != nil {
+			return fmt.Errorf("%s: %w", g.names[i], fault)
+		}
+	}
+	return nil
+}

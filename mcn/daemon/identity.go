@@ -1,0 +1,204 @@
+package daemon
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/farm/ledger"
+	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/atomicfile"
+	"github.com/micro-cloud-node/mcn/mcn/host"
+	"github.com/micro-cloud-node/mcn/mcn/podnet"
+)
+
+func (n *node) ledgerDir() string      { return filepath.Join(n.config.DataDir, "ledger") }
+func (n *node) kubeconfigPath() string { return filepath.Join(n.config.DataDir, "kubeconfig") }
+
+// identifySelf reads the data folder's identity, or gets one by founding or joining a farm.
+func (n *node) identifySelf() (err error) {
+	if n.keyring, err = trust.OpenKeyring(n.config.DataDir); err != nil {
+		return err
+	}
+	if err := n.describeMachine(); err != nil {
+		return err
+	}
+	var identity trust.Identity
+	switch joining := len(n.config.joinHosts()) > 0; {
+	case n.keyring != nil && n.keyring.Identity().Stage != trust.StageRemoved:
+		return n.checkSameFarm()
+	case n.keyring != nil && !joining:
+		return n.removedError()
+	case n.keyring == nil && exists(n.ledgerDir()):
+		return fmt.Errorf("%s has a ledger but not the identity.json that opens it: restore that file, or use another --data-dir", n.config.DataDir)
+	case joining:
+		identity, err = n.join()
+	default:
+		identity, err = n.found()
+	}
+	if err == nil {
+		err = n.makeDataDir()
+	}
+	if err == nil {
+		// Only a removed member has one by now, and it is a stale copy of what its farm still has.
+		err = os.RemoveAll(n.ledgerDir())
+	}
+	if err == nil {
+		n.keyring, err = trust.CreateKeyring(n.config.DataDir, identity)
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func (n *node) describeMachine() error {
+	var known []netip.Addr
+	if n.keyring != nil {
+		for _, ip := range n.keyring.Certificate().Leaf.IPAddresses {
+			address, _ := netip.AddrFromSlice(ip)
+			known = append(known, address.Unmap())
+		}
+	}
+	machine, err := host.Describe()
+	if err != nil {
+		return err
+	}
+	if !n.config.Advertise.IsValid() {
+		if n.config.Advertise, err = host.Address(known); err != nil {
+			return err
+		}
+	} else if err := host.CheckAddress(n.config.Advertise); err != nil {
+		return fmt.Errorf("--advertise: %w", err)
+	}
+	machine.Info.KubeletVersion = "v" + api.KubernetesVersion + "+mcn." + api.Version
+	n.profile = roster.Profile{
+		NodeName: machine.Name, Address: n.config.Advertise, Labels: n.config.Labels, Info: machine.Info,
+		CPU: machine.CPU, Memory: machine.Memory, Protocol: ledger.Protocol,
+		Hosts: []string{n.config.Advertise.String(), machine.Name},
+	}
+	for _, name := range n.config.TLSSANs {
+		n.profile.Hosts = append(n.profile.Hosts, strings.ToLower(name))
+	}
+	if !n.config.CPUs.value.IsZero() {
+		n.profile.CPU = n.config.CPUs.value
+	}
+	if !n.config.Memory.value.IsZero() {
+		n.profile.Memory = n.config.Memory.value
+	}
+	return n.profile.Validate()
+}
+
+// checkSameFarm lets a member restart with the flags that it joined with, even though the token has since expired.
+func (n *node) checkSameFarm() error {
+	if n.config.Join == "" {
+		return nil
+	}
+	identity := n.keyring.Identity()
+	if n.config.Token == "" {
+		return nil
+	}
+	token, err := trust.ParseJoinToken(n.config.Token)
+	if err == nil && token.CAHash != trust.HashCA(identity.Farm.CA) {
+		return fmt.Errorf("%s belongs to the farm %s, and the token is another farm's: to join that one, use an empty --data-dir", n.config.DataDir, identity.Farm.ID)
+	}
+	return err
+}
+
+func (n *node) ranges() (podCIDR, serviceCIDR netip.Prefix) {
+	return cmp.Or(n.config.PodCIDR, DefaultPodCIDR), cmp.Or(n.config.ServiceCIDR, DefaultServiceCIDR)
+}
+
+func (n *node) found() (trust.Identity, error) {
+	podCIDR, serviceCIDR := n.ranges()
+	if podCIDR.Overlaps(serviceCIDR) {
+		return trust.Identity{}, fmt.Errorf("--pod-cidr %s overlaps --service-cidr %s", podCIDR, serviceCIDR)
+	}
+	if err := podnet.CheckFree(podCIDR, serviceCIDR); err != nil {
+		return trust.Identity{}, fmt.Errorf("%w: choose another with --pod-cidr or --service-cidr", err)
+	}
+	return roster.NewFarm(n.profile, serviceCIDR.String())
+}
+
+func (n *node) join() (trust.Identity, error) {
+	if n.config.Token == "" {
+		return trust.Identity{}, errors.New("--join needs --token: `mcnctl token create` prints one on any member of the farm")
+	}
+	token, err := trust.ParseJoinToken(n.config.Token)
+	if err != nil {
+		return trust.Identity{}, err
+	}
+	if n.config.Advertise.IsLoopback() {
+		return trust.Identity{}, errors.New("this host has no address at which other MCNs could reach it: give one with --advertise")
+	}
+	return roster.Joining{
+		Hosts: n.config.joinHosts(), Token: token, Profile: n.profile, Log: n.log,
+		Accept: func(pods, services string) error {
+			podCIDR, serviceCIDR, err := parseRanges(pods, services)
+			if err == nil {
+				err = n.config.agree(podCIDR, serviceCIDR)
+			}
+			if err == nil {
+				err = podnet.CheckFree(podCIDR, serviceCIDR)
+			}
+			if err != nil {
+				return fmt.Errorf("cannot join the farm: %w", err)
+			}
+			// A folder that cannot be made must not leave a member in the farm.
+			return n.makeDataDir()
+		},
+	}.Join(n.ctx)
+}
+
+func parseRanges(pods, services string) (podCIDR, serviceCIDR netip.Prefix, err error) {
+	if podCIDR, err = netip.ParsePrefix(pods); err == nil {
+		serviceCIDR, err = netip.ParsePrefix(services)
+	}
+	return podCIDR, serviceCIDR, err
+}
+
+func (n *node) writeKubeconfig() error {
+	kubeconfig, err := n.keyring.Identity().Kubeconfig(fmt.Sprintf("https://127.0.0.1:%d", api.APIPort))
+	if err != nil {
+		return err
+	}
+	if old, err := os.ReadFile(n.kubeconfigPath()); err == nil && bytes.Equal(old, kubeconfig) {
+		return nil
+	}
+	return atomicfile.Write(n.kubeconfigPath(), kubeconfig, 0o600)
+}
+
+// leavePatience bounds how long a removed MCN takes over stopping its pods.
+const leavePatience = 2 * time.Minute
+
+// leave undoes what a member had running, and forgets the CA's key.
+func (n *node) leave(ctx context.Context) error {
+	n.log.Warn("the farm has removed this MCN, which now stops its pods")
+	ctx, cancel := context.WithTimeout(ctx, leavePatience)
+	defer cancel()
+	var errs []error
+	for _, hook := range slices.Backward(n.removalHooks) {
+		errs = append(errs, hook(ctx))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("%w, and it could not clean up; start it again to retry: %w", roster.ErrRemoved, err)
+	}
+	err := n.keyring.Update(func(i *trust.Identity) { i.Stage, i.CAKey = trust.StageRemoved, nil })
+	return errors.Join(n.removedError(), err)
+}
+
+func (n *node) removedError() error {
+	return fmt.Errorf("%w: start it with --join and a new token to join a farm again, or with an empty --data-dir to found one", roster.ErrRemoved)
+}

@@ -1,0 +1,118 @@
+package daemon
+
+import (
+	"context"
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/micro-cloud-node/mcn/farm/ledger"
+	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+// node is what the parts of a daemon share.
+type node struct {
+	config Config
+	log    *slog.Logger
+
+	// id is the member's, and name its Node's.
+	id, name                          string
+	key                               crypto.Signer
+	caPEM, dataKey                    []byte
+	podCIDR, farmPodCIDR, serviceCIDR netip.Prefix
+
+	store  *store.Store
+	ledger *ledger.Ledger
+	// synced is closed once this run has caught up with a leader.
+	synced chan struct{}
+
+	// peerMux is served to other members, farmMux under /farm/ on the API's port, and statusMux on the status port.
+	peerMux, farmMux, statusMux *http.ServeMux
+	peers                       http.RoundTripper
+	apiListener                 net.Listener
+	apiTLS                      *tls.Config
+	identify                    func(*x509.Certificate, state.Reader) (api.User, bool)
+	metrics                     *prometheus.Registry
+
+	// What parts offer to later parts.
+
+	// runtime
+
+	// images
+
+	// network
+
+	// tokens
+
+	// kubelet
+
+	// The rest is the daemon's own.
+	peerListener, statusListener net.Listener
+	keyring                      *trust.Keyring
+	roster                       *roster.Roster
+	profile                      roster.Profile
+	planners                     []state.Planner
+	gates                        gates
+	removalHooks                 []func(context.Context) error
+	locked                       bool
+
+	// ctx ends when the daemon stops, with the cause. Loops wait for wired before they start.
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	wired   chan struct{}
+	loops   sync.WaitGroup
+	closers []func() error
+	// loopCtx outlasts ctx, so that a removed MCN can still stop its pods.
+	loopCtx   context.Context
+	stopLoops context.CancelFunc
+}
+
+func newNode(ctx context.Context, config Config, log *slog.Logger) *node {
+	n := &node{
+		config: config, log: log, identify: trust.Identify,
+		farmMux: http.NewServeMux(), statusMux: http.NewServeMux(), metrics: prometheus.NewRegistry(),
+		synced: make(chan struct{}), wired: make(chan struct{}), gates: gates{changed: make(chan struct{}, 1)},
+	}
+	n.ctx, n.stop = context.WithCancelCause(ctx)
+	n.loopCtx, n.stopLoops = context.WithCancel(ctx)
+	return n
+}
+
+// plan adds planners to the master, in order.
+func (n *node) plan(planners ...state.Planner) { n.planners = append(n.planners, planners...) }
+
+// onRemoved registers what to undo when this MCN learns that the farm removed it. Later parts go first.
+func (n *node) onRemoved(hook func(context.Context) error) {
+	n.removalHooks = append(n.removalHooks, hook)
+}
+
+// onClose registers what to close once the loops have ended. Later ones go first.
+func (n *node) onClose(closer func() error) { n.closers = append(n.closers, closer) }
+
+// joinToken is the single-use token of a machine that is being launched.
+func (n *node) joinToken(machine *api.Machine) string {
+	return n.keyring.Identity().Farm.MachineToken(machine).String()
+}
+
+func (n *node) close() {
+	n.stop(nil)
+	n.stopLoops()
+	n.awaitLoops()
+	for _, closer := range slices.Backward(n.closers) {
+		if err := closer(); err != nil {
+			n.log.Debug("close", "error", err)
+		}
+	}
+}
