@@ -5,6 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -42,7 +43,11 @@ func scaleIntent(kind *kinds.Kind, scale *unstructured.Unstructured) *unstructur
 	intent.SetUID(scale.GetUID())
 	intent.SetResourceVersion(scale.GetResourceVersion())
 	if replicas, found, _ := unstructured.NestedFieldNoCopy(scale.Object, "spec", "replicas"); found {
-		_ = unstructured.SetNestedField(intent.Object, replicas, "spec", "replicas") // there is no spec yet to be in the way
+		field := "replicas"
+		if _, isNodeSet := kind.New().(*api.NodeSet); isNodeSet {
+			field = "count"
+		}
+		_ = unstructured.SetNestedField(intent.Object, replicas, "spec", field) // there is no spec yet to be in the way
 	}
 	return intent
 }

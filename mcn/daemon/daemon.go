@@ -24,8 +24,12 @@ var parts = []func(*node) error{
 	// network
 
 	// tokens
+	wireTokens,
 
 	// kubelet
+
+	// usage
+	wireUsage,
 
 	// workloads
 
@@ -36,6 +40,7 @@ var parts = []func(*node) error{
 	// ingress
 
 	// api
+	wireAPI,
 
 	wireMaster,
 	wireStatusPort,

@@ -18,8 +18,10 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/roster"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/auth"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/mcn/usage"
 )
 
 // node is what the parts of a daemon share.
@@ -55,8 +57,12 @@ type node struct {
 	// network
 
 	// tokens
+	tokens *auth.Issuer
 
 	// kubelet
+
+	// usage
+	usage *usage.Collector
 
 	// The rest is the daemon's own.
 	peerListener, statusListener net.Listener

@@ -1,0 +1,42 @@
+package daemon
+
+import (
+	"context"
+
+	"k8s.io/klog/v2"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver"
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/podstream"
+	"github.com/micro-cloud-node/mcn/mcn/auth"
+	"github.com/micro-cloud-node/mcn/mcn/openapi"
+	"github.com/micro-cloud-node/mcn/mcn/usage"
+)
+
+func wireTokens(n *node) error {
+	n.tokens = auth.NewIssuer(n.id, n.key, n.dataKey)
+	return nil
+}
+
+func wireUsage(n *node) error {
+	n.usage = &usage.Collector{Store: n.store, MemberID: n.id, Peers: n.peers, Log: n.log}
+	n.peerMux.Handle("GET "+usage.Path, n.usage)
+	return nil
+}
+
+func wireAPI(n *node) error {
+	klog.SetSlogLogger(n.log) // Kubernetes' stream libraries log through klog
+	streams := &podstream.Router{Store: n.store, NodeName: n.name, Peers: n.peers, Log: n.log}
+	n.peerMux.Handle(podstream.PeerPattern, streams)
+	server := apiserver.New(apiserver.Config{
+		Store: n.store, Auth: auth.Authenticator{Identify: n.identify, Issuer: n.tokens}, Streams: streams, Usage: n.usage,
+		Types: openapi.TypeConverter, OpenAPI: openapi.Handler(), Farm: n.farmMux, Ready: n.ready, Log: n.log,
+	})
+	// The daemon's own context ends as soon as this MCN is removed, which sends watchers elsewhere while its pods stop.
+	n.run("api", func(context.Context) error {
+		if err := server.Serve(n.ctx, n.apiListener, n.apiTLS); err != nil {
+			n.stop(err) // the listener is closed, so starting again cannot help
+		}
+		return nil
+	})
+	return nil
+}
