@@ -25,6 +25,8 @@ const (
 	GossipPort = 7946
 	PeerPort   = 7947
 	VXLANPort  = 4789
+	// DNSPort is on the pod network alone. The proxy sends port 53 of the DNS Service address to it.
+	DNSPort = 7953
 )
 
 // DefaultDataDir is where mcnd keeps its state and writes its kubeconfig.

@@ -1,0 +1,206 @@
+// Package endpoints works out what stands behind each Service. The proxy and DNS take
+// that straight from here, and a planner publishes it as Endpoints and EndpointSlices.
+package endpoints
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Service is a Service with what stands behind it, in order of address. It is shared, and never changes.
+type Service struct {
+	*corev1.Service
+	Backends []Backend
+
+	// sources are the objects that the backends were taken from.
+	sources []state.Object
+}
+
+// Backend is one address behind a Service.
+type Backend struct {
+	Address  netip.Addr
+	Ports    []Port
+	NodeName string
+	// Hostname is the backend's own DNS label under a headless Service, if it has one.
+	Hostname string
+	// Ready is whether the backend is published as ready, which a Service may ask for whatever its state.
+	Ready bool
+
+	serving, terminating, lost bool
+	target                     *corev1.ObjectReference
+	// listed is true of a backend that a user's own EndpointSlice holds.
+	listed bool
+}
+
+// Port is where a backend serves the Service's port of the same name.
+type Port struct {
+	Name     string
+	Protocol corev1.Protocol
+	Number   uint16
+
+	appProtocol string
+}
+
+// Usable reports whether the backend may be given new connections.
+func (b *Backend) Usable() bool { return b.Ready && !b.terminating && !b.lost }
+
+// Target returns the address at which the backend serves one port of its Service.
+func (b *Backend) Target(of corev1.ServicePort) (netip.AddrPort, bool) {
+	for _, port := range b.Ports {
+		if port.Name == of.Name && port.Protocol == Protocol(of.Protocol) {
+			return netip.AddrPortFrom(b.Address, port.Number), true
+		}
+	}
+	return netip.AddrPort{}, false
+}
+
+// Protocol fills in the default.
+func Protocol(p corev1.Protocol) corev1.Protocol { return cmp.Or(p, corev1.ProtocolTCP) }
+
+// Selects reports whether a pod is one of a Service's, ready or not.
+func Selects(service *corev1.Service, pod *corev1.Pod) bool {
+	for key, value := range service.Spec.Selector {
+		if have, ok := pod.Labels[key]; !ok || have != value {
+			return false
+		}
+	}
+	return hasSelector(service) && service.Namespace == pod.Namespace
+}
+
+func hasSelector(service *corev1.Service) bool {
+	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName
+}
+
+// IsAPI reports whether a Service is the one that leads to the API servers.
+func IsAPI(service *corev1.Service) bool {
+	return service.Namespace == corev1.NamespaceDefault && service.Name == "kubernetes"
+}
+
+// PodPorts lists where a pod serves a Service's ports. A port whose name the pod lacks is left out.
+func PodPorts(service *corev1.Service, pod *corev1.Pod) []Port {
+	var ports []Port
+	for _, port := range service.Spec.Ports {
+		number := cmp.Or(port.TargetPort.IntVal, port.Port)
+		if port.TargetPort.Type == intstr.String {
+			number = namedPort(pod, port.TargetPort.StrVal, Protocol(port.Protocol))
+		}
+		if number != 0 {
+			ports = append(ports, Port{port.Name, Protocol(port.Protocol), uint16(number), ptr.Deref(port.AppProtocol, "")})
+		}
+	}
+	return ports
+}
+
+// ContainerPorts lists the ports of a pod's containers and sidecars.
+func ContainerPorts(pod *corev1.Pod) []corev1.ContainerPort {
+	var ports []corev1.ContainerPort
+	for i := range pod.Spec.Containers {
+		ports = append(ports, pod.Spec.Containers[i].Ports...)
+	}
+	for i := range pod.Spec.InitContainers {
+		if c := &pod.Spec.InitContainers[i]; ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			ports = append(ports, c.Ports...)
+		}
+	}
+	return ports
+}
+
+func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) int32 {
+	for _, port := range ContainerPorts(pod) {
+		if port.Name == name && Protocol(port.Protocol) == protocol {
+			return port.ContainerPort
+		}
+	}
+	return 0
+}
+
+// build turns a Service's sources into backends. Live are the Nodes that are not lost.
+func build(service *corev1.Service, sources []state.Object, live map[string]bool) *Service {
+	var backends []Backend
+	for _, source := range sources {
+		switch source := source.(type) {
+		case *corev1.Pod:
+			backends = append(backends, fromPod(service, source, !live[source.Spec.NodeName]))
+		case *api.Member:
+			backends = append(backends, Backend{
+				Address: source.Spec.Address, Ready: true, serving: true,
+				Ports: []Port{{Name: "https", Protocol: corev1.ProtocolTCP, Number: api.APIPort}},
+			})
+		case *legacyEndpoints:
+			backends = append(backends, fromEndpoints(source)...)
+		case *discoveryv1.EndpointSlice:
+			backends = append(backends, fromSlice(source)...)
+		}
+	}
+	backends = slices.DeleteFunc(backends, func(b Backend) bool { return !b.Address.Is4() || !b.Address.IsGlobalUnicast() })
+	slices.SortStableFunc(backends, func(a, b Backend) int { return a.Address.Compare(b.Address) })
+	return &Service{Service: service, Backends: backends, sources: sources}
+}
+
+// parseAddress gives the zero address, which build drops, for text that is none.
+func parseAddress(text string) netip.Addr {
+	address, _ := netip.ParseAddr(text)
+	return address
+}
+
+func fromPod(service *corev1.Service, pod *corev1.Pod, lost bool) Backend {
+	b := Backend{
+		Address: parseAddress(pod.Status.PodIP), Ports: PodPorts(service, pod), NodeName: pod.Spec.NodeName,
+		serving: lookup.PodReady(pod) && !lost, terminating: pod.DeletionTimestamp != nil, lost: lost,
+		target: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+	}
+	b.Ready = service.Spec.PublishNotReadyAddresses || (b.serving && !b.terminating)
+	if pod.Spec.Subdomain == service.Name {
+		b.Hostname = pod.Spec.Hostname
+	}
+	return b
+}
+
+func fromEndpoints(endpoints *legacyEndpoints) []Backend {
+	var backends []Backend
+	for _, subset := range endpoints.Subsets {
+		var ports []Port
+		for _, port := range subset.Ports {
+			ports = append(ports, Port{port.Name, Protocol(port.Protocol), uint16(port.Port), ptr.Deref(port.AppProtocol, "")})
+		}
+		for i, address := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
+			ready := i < len(subset.Addresses)
+			backends = append(backends, Backend{
+				Address: parseAddress(address.IP), Ports: ports, NodeName: ptr.Deref(address.NodeName, ""),
+				Hostname: address.Hostname, Ready: ready, serving: ready, target: address.TargetRef,
+			})
+		}
+	}
+	return backends
+}
+
+func fromSlice(slice *discoveryv1.EndpointSlice) []Backend {
+	var ports []Port
+	for _, port := range slice.Ports {
+		if port.Port != nil {
+			ports = append(ports, Port{Name: ptr.Deref(port.Name, ""), Protocol: Protocol(ptr.Deref(port.Protocol, "")), Number: uint16(*port.Port)})
+		}
+	}
+	var backends []Backend
+	for _, endpoint := range slice.Endpoints {
+		if len(endpoint.Addresses) == 0 {
+			continue
+		}
+		backends = append(backends, Backend{
+			Address: parseAddress(endpoint.Addresses[0]), Ports: ports, NodeName: ptr.Deref(endpoint.NodeName, ""),
+			Hostname: ptr.Deref(endpoint.Hostname, ""), Ready: ptr.Deref(endpoint.Conditions.Ready, true),
+			terminating: ptr.Deref(endpoint.Conditions.Terminating, false), listed: true,
+		})
+	}
+	return backends
+}

@@ -1,0 +1,93 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/micro-cloud-node/mcn/lb/proxy/nft"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// errDiverged is the failure of a change by differences, as when it races with another program's flush.
+var errDiverged = errors.New("the table is not as it was left")
+
+// kernel is one run's hold on the rules: the view and the model that it last programmed.
+type kernel struct {
+	config   Config
+	table    *nft.Table
+	modeller modeller
+	view     *state.View
+	model    *model
+	// damaged is true when the table may not be what the model says, so differences will not do.
+	damaged bool
+}
+
+func (k *kernel) program(view *state.View) error {
+	if !view.Differs(k.view, inputs...) {
+		return nil
+	}
+	before, after := k.model, k.modeller.build(view)
+	if k.damaged {
+		before = nil
+	}
+	changed, err := k.apply(before, after)
+	if err != nil {
+		return err
+	}
+	k.view, k.model, k.damaged = view, after, false
+	if err := clearStaleFlows(before, after, changed); err != nil {
+		k.config.Log.Warn("some clients may still be sent to pods that are gone", "error", err)
+	}
+	return nil
+}
+
+// apply takes the table from one model, or from any state for nil, to another. It returns the frontends that differ.
+func (k *kernel) apply(before, after *model) (changed []frontend, err error) {
+	var out, in []nft.Piece
+	whole := before == nil
+	if whole {
+		before, in = &model{}, []nft.Piece{frame(k.config)}
+	}
+	if !slices.Equal(before.members, after.members) {
+		out, in = append(out, membersPiece(before.members)), append(in, membersPiece(after.members))
+	}
+	for f, r := range before.routes {
+		if !r.equal(after.routes[f]) {
+			out, changed = append(out, piece(f, r, k.config.PodCIDR)), append(changed, f)
+		}
+	}
+	for f, r := range after.routes {
+		if !r.equal(before.routes[f]) {
+			in, changed = append(in, piece(f, r, k.config.PodCIDR)), append(changed, f)
+		}
+	}
+	if whole {
+		return changed, k.table.Replace(in)
+	}
+	if err := k.table.Change(out, in); err != nil {
+		return nil, fmt.Errorf("%w: %w", errDiverged, err)
+	}
+	return changed, nil
+}
+
+// firewalls names the flavours of iptables that have a filter table.
+func firewalls(table *nft.Table, withNFT bool) []string {
+	var programs []string
+	if withNFT && table.Exists(filterTable) {
+		programs = append(programs, nftIptables)
+	}
+	if legacyFilterLoaded() {
+		programs = append(programs, legacyIptables)
+	}
+	return programs
+}
+
+func (k *kernel) openFirewalls(ctx context.Context, withNFT bool) {
+	for _, program := range firewalls(k.table, withNFT) {
+		if err := setOpenings(ctx, program, k.config.LinkPrefix, true); err != nil && ctx.Err() == nil {
+			k.config.Log.Warn("the host's firewall may drop pod traffic", "error", err)
+		}
+	}
+}

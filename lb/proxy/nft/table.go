@@ -1,0 +1,259 @@
+// Package nft keeps one IPv4 nftables table equal to a collection of pieces,
+// changes it by differences in single transactions, and tells when others touch it.
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// socketBuffer must hold a whole transaction, and all its acknowledgements. The kernel takes only what is used.
+	socketBuffer = 128 << 20
+	// elementsPerMessage keeps a list of elements under netlink's 64 KiB for an attribute.
+	elementsPerMessage = 400
+)
+
+// Piece is a part of the table. Pieces may share anything, and it stays while one of them has it.
+// The name of a set or chain must therefore stand for its whole definition.
+type Piece struct {
+	Sets     []Set
+	Chains   []Chain
+	Elements []Element
+}
+
+// Set is a named set, or a map if it has a value type.
+type Set struct {
+	Name       string
+	Key, Value nftables.SetDatatype
+	// Learned is true of a set that rules add to. What it has learned outlasts Replace.
+	Learned bool
+}
+
+// Chain is a list of rules. One with a hook is a base chain, which accepts by default.
+type Chain struct {
+	Name     string
+	Type     nftables.ChainType
+	Hook     *nftables.ChainHook
+	Priority nftables.ChainPriority
+	// Rules is called only when the chain has to be made.
+	Rules func() []Rule
+}
+
+// Element is a member of a set. In a map it has either a Value or a chain to Goto.
+type Element struct{ Set, Key, Value, Goto string }
+
+// Table is an open table. After an error its content is unknown, and it must be closed.
+type Table struct {
+	conn  *nftables.Conn
+	table *nftables.Table
+	// port is the netlink address that this Table's own changes come from.
+	port uint32
+
+	sets, chains map[string]int
+	elements     map[Element]int
+}
+
+// Open connects to the kernel, and changes nothing yet.
+func Open(name string) (*Table, error) {
+	t := &Table{table: &nftables.Table{Name: name, Family: nftables.TableFamilyIPv4}}
+	var err error
+	t.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *netlink.Conn) (err error) {
+		t.port, err = portOf(c)
+		return errors.Join(err, c.SetReadBuffer(socketBuffer), c.SetWriteBuffer(socketBuffer))
+	}))
+	if err != nil {
+		return nil, fmt.Errorf("connect to nftables: %w", err)
+	}
+	return t, nil
+}
+
+func portOf(c *netlink.Conn) (port uint32, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var address unix.Sockaddr
+	if control := raw.Control(func(fd uintptr) { address, err = unix.Getsockname(int(fd)) }); control != nil || err != nil {
+		return 0, errors.Join(control, err)
+	}
+	return address.(*unix.SockaddrNetlink).Pid, nil
+}
+
+// Close leaves the rules in force.
+func (t *Table) Close() error { return t.conn.CloseLasting() }
+
+// Exists reports whether the kernel has another IPv4 table of some name.
+func (t *Table) Exists(name string) bool {
+	_, err := t.conn.ListTable(name)
+	return err == nil
+}
+
+// Delete removes the table from the kernel.
+func (t *Table) Delete() error {
+	t.discard()
+	return t.commit()
+}
+
+// discard adds the table first, because deleting one that is not there is an error.
+func (t *Table) discard() {
+	t.conn.AddTable(t.table)
+	t.conn.DelTable(t.table)
+	t.sets, t.chains, t.elements = map[string]int{}, map[string]int{}, map[Element]int{}
+}
+
+// Replace makes the table hold exactly these pieces, whatever it held. No packet sees it empty.
+func (t *Table) Replace(pieces []Piece) error {
+	learned := t.readLearned(pieces)
+	t.discard()
+	t.conn.AddTable(t.table)
+	err := t.queue(nil, pieces)
+	for name, elements := range learned {
+		for chunk := range slices.Chunk(elements, elementsPerMessage) {
+			err = errors.Join(err, t.conn.SetAddElements(&nftables.Set{Table: t.table, Name: name, HasTimeout: true}, chunk))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return t.commit()
+}
+
+func (t *Table) readLearned(pieces []Piece) map[string][]nftables.SetElement {
+	learned := map[string][]nftables.SetElement{}
+	for _, piece := range pieces {
+		for _, set := range piece.Sets {
+			if _, read := learned[set.Name]; read || !set.Learned {
+				continue
+			}
+			elements, _ := t.conn.GetSetElements(&nftables.Set{Table: t.table, Name: set.Name}) // a set that is not there has learned nothing
+			for i, element := range elements {
+				elements[i] = nftables.SetElement{Key: element.Key, Timeout: max(element.Expires, time.Millisecond)}
+			}
+			learned[set.Name] = elements
+		}
+	}
+	return learned
+}
+
+// Change takes out pieces that were put in before, and puts in others.
+func (t *Table) Change(out, in []Piece) error {
+	if err := t.queue(out, in); err != nil {
+		return err
+	}
+	return t.commit()
+}
+
+func (t *Table) commit() error {
+	if err := t.conn.Flush(); err != nil {
+		// Each message after a failed one may fail too, and only the first tells why.
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		return fmt.Errorf("program the nftables table %s: %s", t.table.Name, first)
+	}
+	return nil
+}
+
+// queue orders the messages so that nothing refers to what is not there.
+func (t *Table) queue(out, in []Piece) error {
+	var fresh, stale Piece
+	for _, piece := range in {
+		t.count(piece, +1, &fresh)
+	}
+	for _, piece := range out {
+		t.count(piece, -1, &stale)
+	}
+	var errs []error
+	for _, set := range fresh.Sets {
+		errs = append(errs, t.conn.AddSet(&nftables.Set{
+			Table: t.table, Name: set.Name, KeyType: set.Key, DataType: set.Value, IsMap: set.Value.Name != "",
+			Dynamic: set.Learned, HasTimeout: set.Learned,
+		}, nil))
+	}
+	for _, chain := range fresh.Chains {
+		t.conn.AddChain(t.chain(chain))
+	}
+	for _, chain := range fresh.Chains {
+		for _, rule := range chain.Rules() {
+			t.conn.AddRule(&nftables.Rule{Table: t.table, Chain: t.chain(chain), Exprs: rule})
+		}
+	}
+	errs = append(errs, t.queueElements(stale.Elements, false), t.queueElements(fresh.Elements, true))
+	for _, chain := range stale.Chains {
+		t.conn.FlushChain(t.chain(chain))
+	}
+	for _, chain := range stale.Chains {
+		t.conn.DelChain(t.chain(chain))
+	}
+	for _, set := range stale.Sets {
+		t.conn.DelSet(&nftables.Set{Table: t.table, Name: set.Name})
+	}
+	return errors.Join(errs...)
+}
+
+// count adds or takes away one holder of all that is in a piece. What gets its first or loses its last goes in turned.
+func (t *Table) count(piece Piece, by int, turned *Piece) {
+	for _, set := range piece.Sets {
+		if turns(t.sets, set.Name, by) {
+			turned.Sets = append(turned.Sets, set)
+		}
+	}
+	for _, chain := range piece.Chains {
+		if turns(t.chains, chain.Name, by) {
+			turned.Chains = append(turned.Chains, chain)
+		}
+	}
+	for _, element := range piece.Elements {
+		if turns(t.elements, element, by) {
+			turned.Elements = append(turned.Elements, element)
+		}
+	}
+}
+
+func turns[K comparable](holders map[K]int, key K, by int) bool {
+	before := holders[key]
+	if holders[key] += by; before+by == 0 {
+		delete(holders, key)
+	}
+	return before == 0 || before+by == 0
+}
+
+func (t *Table) chain(c Chain) *nftables.Chain {
+	chain := &nftables.Chain{Table: t.table, Name: c.Name}
+	if c.Hook != nil {
+		chain.Type, chain.Hooknum, chain.Priority = c.Type, c.Hook, &c.Priority
+	}
+	return chain
+}
+
+func (t *Table) queueElements(elements []Element, add bool) error {
+	bySet := map[string][]nftables.SetElement{}
+	for _, e := range elements {
+		element := nftables.SetElement{Key: []byte(e.Key)}
+		if add && e.Goto != "" {
+			element.VerdictData = &expr.Verdict{Kind: expr.VerdictGoto, Chain: e.Goto}
+		} else if add {
+			element.Val = []byte(e.Value)
+		}
+		bySet[e.Set] = append(bySet[e.Set], element)
+	}
+	send := t.conn.SetDeleteElements
+	if add {
+		send = t.conn.SetAddElements
+	}
+	for name, list := range bySet {
+		for chunk := range slices.Chunk(list, elementsPerMessage) {
+			if err := send(&nftables.Set{Table: t.table, Name: name}, chunk); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// Watcher hears of the changes that other programs make to nftables.
+type Watcher struct {
+	// Own has a value when the watched table was changed, and Other when another IPv4 table was.
+	Own, Other chan struct{}
+	// Failed gets the error that ended the watch.
+	Failed chan error
+
+	conn *netlink.Conn
+}
+
+// Watch starts listening. Changes made through t itself are not reported.
+func (t *Table) Watch() (*Watcher, error) {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return nil, fmt.Errorf("watch nftables: %w", err)
+	}
+	filter, err := dropFrom(t.port)
+	if err == nil {
+		err = errors.Join(conn.SetBPF(filter), conn.JoinGroup(unix.NFNLGRP_NFTABLES))
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("watch nftables: %w", err), conn.Close())
+	}
+	w := &Watcher{Own: make(chan struct{}, 1), Other: make(chan struct{}, 1), Failed: make(chan error, 1), conn: conn}
+	go w.listen(t.table.Name)
+	return w, nil
+}
+
+// dropFrom filters in the kernel, because a large transaction's own notices
+// would overflow the socket, and an overflow has to be taken for tampering.
+func dropFrom(port uint32) ([]bpf.RawInstruction, error) {
+	const senderOffset = 12 // of nlmsg_pid, which is in host order while BPF loads in network order
+	return bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, port)), SkipFalse: 1},
+		bpf.RetConstant{Val: 0},
+		bpf.RetConstant{Val: math.MaxUint32},
+	})
+}
+
+// Close ends the watch.
+func (w *Watcher) Close() error { return w.conn.Close() }
+
+func (w *Watcher) listen(own string) {
+	for {
+		messages, err := w.conn.Receive()
+		if errors.Is(err, unix.ENOBUFS) {
+			signal(w.Own)
+			signal(w.Other)
+		} else if err != nil {
+			w.Failed <- fmt.Errorf("watch nftables: %w", err)
+			return
+		}
+		for _, message := range messages {
+			if table := tableOf(message); table == own {
+				signal(w.Own)
+			} else if table != "" {
+				signal(w.Other)
+			}
+		}
+	}
+}
+
+// tableOf names the IPv4 table that a notice is about. Every kind of object has that as attribute 1.
+func tableOf(message netlink.Message) string {
+	const headerSize = 4
+	if len(message.Data) < headerSize || message.Data[0] != unix.NFPROTO_IPV4 {
+		return ""
+	}
+	attributes, err := netlink.NewAttributeDecoder(message.Data[headerSize:])
+	for err == nil && attributes.Next() {
+		if attributes.Type() == unix.NFTA_TABLE_NAME {
+			return attributes.String()
+		}
+	}
+	return ""
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

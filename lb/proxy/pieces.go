@@ -1,0 +1,151 @@
+package proxy
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+
+	"github.com/micro-cloud-node/mcn/lb/proxy/nft"
+)
+
+// scope is a class of frontends with a pair of maps of its own. One map takes a frontend to the chain
+// for its number of targets, which draws an index; the other takes frontend and index to a target.
+// So a connection costs the same lookups, and a change the same few elements, however many Services there are.
+type scope struct{ inside, anyAddress bool }
+
+func (f frontend) scope() scope { return scope{f.inside, !f.address.IsValid()} }
+
+func (s scope) name() string {
+	name := "address"
+	if s.anyAddress {
+		name = "port"
+	}
+	if s.inside {
+		return "inside-" + name
+	}
+	return name
+}
+
+func (s scope) frontends() string { return s.name() + "-frontends" }
+func (s scope) targets() string   { return s.name() + "-targets" }
+
+func (s scope) fields() []nft.Field {
+	if s.anyAddress {
+		return []nft.Field{nft.Protocol, nft.Port}
+	}
+	return []nft.Field{nft.Destination, nft.Protocol, nft.Port}
+}
+
+func (s scope) sets() []nft.Set {
+	key := []nftables.SetDatatype{nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService}
+	if s.anyAddress {
+		key = key[1:]
+	}
+	return []nft.Set{
+		{Name: s.frontends(), Key: nft.Concat(key...), Value: nftables.TypeVerdict},
+		// A mark is nft's one type for a plain 32-bit number.
+		{Name: s.targets(), Key: nft.Concat(append(key, nftables.TypeMark)...), Value: nft.Concat(nftables.TypeIPAddr, nftables.TypeInetService)},
+	}
+}
+
+func (s scope) dispatch() nft.Rule {
+	lookup := nft.Dispatch(s.frontends(), s.fields()...)
+	if s.anyAddress {
+		return nft.All(nft.ToHost(), nft.Not(nft.Within(nft.Destination, loopback)), lookup)
+	}
+	return lookup
+}
+
+// pick is shared by all the scope's frontends that have n targets.
+func (s scope) pick(n int) nft.Chain {
+	return nft.Chain{Name: fmt.Sprintf("%s-pick-%d", s.name(), n), Rules: func() []nft.Rule {
+		return []nft.Rule{
+			nft.All(nft.Mark(markProxied), nft.SendByMap(s.targets(), append(s.fields(), nft.Random(n))...)),
+			// A packet that straddles a change may draw an index that has just gone.
+			nft.SendByMap(s.targets(), append(s.fields(), nft.Random(1))...),
+			nft.Drop(),
+		}
+	}}
+}
+
+func appendPort(b []byte, port uint16) []byte {
+	return append(binary.BigEndian.AppendUint16(b, port), 0, 0)
+}
+
+func (f frontend) key() []byte {
+	return appendPort(append(f.address.AsSlice(), f.protocol, 0, 0, 0), f.port)
+}
+
+// piece is what one frontend adds to the table.
+func piece(f frontend, r *route, podCIDR netip.Prefix) nft.Piece {
+	var p nft.Piece
+	next := chainRefuse
+	enter := func(c nft.Chain) { p.Chains, next = append(p.Chains, c), c.Name }
+	switch {
+	case len(r.targets) == 0:
+	case r.affinity > 0:
+		p.Sets = r.affinitySets()
+		enter(r.affinityChain(p.Sets))
+	default:
+		enter(f.scope().pick(len(r.targets)))
+		for i, target := range r.targets {
+			p.Elements = append(p.Elements, nft.Element{
+				Set: f.scope().targets(), Key: string(binary.NativeEndian.AppendUint32(f.key(), uint32(i))),
+				Value: string(appendPort(target.Addr().AsSlice(), target.Port())),
+			})
+		}
+	}
+	if r.sources != nil {
+		enter(sourcesChain(r.sources, next))
+	}
+	p.Elements = append(p.Elements, nft.Element{Set: f.scope().frontends(), Key: string(f.key()), Goto: next})
+	for _, target := range r.targets {
+		if podCIDR.Contains(target.Addr()) {
+			p.Elements = append(p.Elements, nft.Element{Set: setHairpins, Key: string(slices.Repeat(target.Addr().AsSlice(), 2))})
+		}
+	}
+	return p
+}
+
+// nameFor names a set or chain after all that defines it.
+func nameFor(kind, definition string) string {
+	sum := sha256.Sum256([]byte(definition))
+	return fmt.Sprintf("%s-%x", kind, sum[:10])
+}
+
+// affinitySets hold each target's clients. A target keeps its set, and so its clients, as others come and go.
+func (r *route) affinitySets() []nft.Set {
+	sets := make([]nft.Set, len(r.targets))
+	for i, target := range r.targets {
+		sets[i] = nft.Set{Name: nameFor("clients", r.group+" "+target.String()), Key: nftables.TypeIPAddr, Learned: true}
+	}
+	return sets
+}
+
+func (r *route) affinityChain(sets []nft.Set) nft.Chain {
+	return nft.Chain{Name: nameFor("affinity", fmt.Sprint(r.group, r.affinity, r.targets)), Rules: func() []nft.Rule {
+		rules := []nft.Rule{nft.Mark(markProxied)}
+		for i, target := range r.targets {
+			rules = append(rules, nft.All(nft.In(sets[i].Name, nft.Source), nft.Remember(sets[i].Name, r.affinity), nft.SendTo(target)))
+		}
+		for i, target := range r.targets {
+			rules = append(rules, nft.All(nft.OneIn(len(r.targets)-i), nft.Remember(sets[i].Name, r.affinity), nft.SendTo(target)))
+		}
+		// A client that a full set cannot take is still served.
+		return append(rules, nft.SendTo(r.targets[0]))
+	}}
+}
+
+func sourcesChain(sources []netip.Prefix, next string) nft.Chain {
+	return nft.Chain{Name: nameFor("sources", fmt.Sprint(next, sources)), Rules: func() []nft.Rule {
+		var rules []nft.Rule
+		for _, source := range sources {
+			rules = append(rules, nft.All(nft.Within(nft.Source, source), nft.Goto(next)))
+		}
+		return append(rules, nft.Drop())
+	}}
+}

@@ -1,0 +1,190 @@
+// Package proxy owns this MCN's nftables rules: Services, host ports, egress NAT and the
+// guards of the pod network. The kernel does the forwarding, so it goes on while mcnd is down.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/lb/proxy/nft"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+const (
+	// repairPause lets another program finish its changes, and keeps a quarrel with one from taking a CPU.
+	repairPause = 100 * time.Millisecond
+	// legacyPeriod is how often legacy iptables, which tells no one of changes, is looked at.
+	legacyPeriod = 15 * time.Second
+)
+
+// Pods is what the proxy asks of the pod network.
+type Pods interface {
+	// OpenConnections counts the TCP connections to some ports of a pod on this MCN.
+	OpenConnections(pod *corev1.Pod, ports []uint16) (int, error)
+}
+
+// Config is what a proxy needs to know.
+type Config struct {
+	NodeName string
+	// Address is this MCN's own, and DNS is where its DNS server listens.
+	Address netip.Addr
+	DNS     netip.AddrPort
+	// PodCIDR is this MCN's part of FarmPodCIDR.
+	PodCIDR, FarmPodCIDR, ServiceCIDR netip.Prefix
+	// LinkPrefix starts the names of the pod network's links, and VNI is that of its tunnel.
+	LinkPrefix string
+	VNI        uint32
+	// BlockedRanges are out of the pods' reach.
+	BlockedRanges []netip.Prefix
+
+	Store *store.Store
+	Pods  Pods
+	Peers http.RoundTripper
+	Log   *slog.Logger
+}
+
+// Proxy is one MCN's pod proxy.
+type Proxy struct {
+	config Config
+
+	mu sync.Mutex
+	// model is what the kernel has, and is right for the store's revision.
+	model    *model
+	revision uint64
+	// advanced is closed when the revision rises, and changed when the model is replaced.
+	advanced, changed chan struct{}
+}
+
+// New returns a proxy that has programmed nothing yet.
+func New(config Config) *Proxy {
+	return &Proxy{config: config, model: &model{}, advanced: make(chan struct{}), changed: make(chan struct{})}
+}
+
+// Run keeps the rules in step with the store, and leaves them in force when it ends.
+// It reports nil once they are in, and the error if it fails.
+func (p *Proxy) Run(ctx context.Context, report func(error)) error {
+	for {
+		err := p.run(ctx, report)
+		if !errors.Is(err, errDiverged) {
+			if err != nil {
+				report(err)
+			}
+			return err
+		}
+		p.config.Log.Warn("replacing the proxy's rules", "error", err)
+	}
+}
+
+func (p *Proxy) run(ctx context.Context, report func(error)) error {
+	table, err := nft.Open(tableName)
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	watcher, err := table.Watch()
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	k := &kernel{config: p.config, table: table, modeller: modeller{config: p.config}}
+	if err := p.follow(k, p.config.Store.View()); err != nil {
+		return err
+	}
+	k.openFirewalls(ctx, true)
+	report(nil)
+	return p.loop(ctx, k, watcher)
+}
+
+func (p *Proxy) loop(ctx context.Context, k *kernel, watcher *nft.Watcher) error {
+	legacy := time.NewTicker(legacyPeriod)
+	defer legacy.Stop()
+	var repair, reopen <-chan time.Time
+	for {
+		view, changed := p.config.Store.Watch()
+		if err := p.follow(k, view); err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-watcher.Own:
+			k.damaged = true
+			repair = soon(repair)
+		case <-repair:
+			p.config.Log.Warn("another program changed the proxy's nftables table; restoring it")
+			repair, k.view, k.damaged = nil, nil, true
+		case <-watcher.Other:
+			reopen = soon(reopen)
+		case <-reopen:
+			reopen = nil
+			k.openFirewalls(ctx, true)
+		case <-legacy.C:
+			k.openFirewalls(ctx, false)
+		case err := <-watcher.Failed:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func soon(pending <-chan time.Time) <-chan time.Time {
+	if pending != nil {
+		return pending
+	}
+	return time.After(repairPause)
+}
+
+// follow programs a view, and tells those who wait for it.
+func (p *Proxy) follow(k *kernel, view *state.View) error {
+	if err := k.program(view); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.model != k.model {
+		close(p.changed)
+		p.model, p.changed = k.model, make(chan struct{})
+	}
+	close(p.advanced)
+	p.revision, p.advanced = view.Revision(), make(chan struct{})
+	return nil
+}
+
+func (p *Proxy) current() (*model, <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.model, p.changed
+}
+
+// Endpoints lists where new connections to the TCP port of a Service, by the port's name, may go.
+// The channel is closed when the answer may have changed. Withdraw covers callers that ask for each request.
+func (p *Proxy) Endpoints(namespace, name, portName string) ([]netip.AddrPort, <-chan struct{}) {
+	model, changed := p.current()
+	service := model.service(namespace, name)
+	if service == nil {
+		return nil, changed
+	}
+	return targets(service, corev1.ServicePort{Name: portName}, ""), changed
+}
+
+// Remove takes all of the proxy's rules off the host. Run must have ended.
+func (p *Proxy) Remove(ctx context.Context) error {
+	table, err := nft.Open(tableName)
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	err = table.Delete()
+	for _, program := range firewalls(table, true) {
+		err = errors.Join(err, setOpenings(ctx, program, p.config.LinkPrefix, false))
+	}
+	return err
+}

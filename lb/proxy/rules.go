@@ -1,0 +1,133 @@
+package proxy
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/micro-cloud-node/mcn/lb/proxy/nft"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+)
+
+const tableName = "mcn"
+
+// Bits of the connection mark.
+const (
+	markProxied = 0x2000
+	markRefused = 0x1000
+)
+
+const (
+	setMembers = "members"
+	// setHairpins holds each local target's address twice over, to find a pod that was sent to itself.
+	setHairpins = "hairpins"
+
+	chainRefuse = "refuse"
+	chainReject = "reject-now"
+	chainTunnel = "tunnel"
+	chainInside = "from-inside"
+	chainAnyone = "from-anyone"
+)
+
+var loopback = netip.MustParsePrefix("127.0.0.0/8")
+
+func chain(name string, rules ...nft.Rule) nft.Chain {
+	return nft.Chain{Name: name, Rules: func() []nft.Rule { return rules }}
+}
+
+func hooked(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, rules ...nft.Rule) nft.Chain {
+	c := chain(name, rules...)
+	c.Type, c.Hook, c.Priority = kind, hook, priority
+	return c
+}
+
+// frame is the part of the table that no object changes.
+func frame(c Config) nft.Piece {
+	piece := nft.Piece{Sets: []nft.Set{
+		{Name: setMembers, Key: nftables.TypeIPAddr},
+		{Name: setHairpins, Key: nft.Concat(nftables.TypeIPAddr, nftables.TypeIPAddr)},
+	}}
+	for _, s := range []scope{{}, {inside: true}, {anyAddress: true}, {inside: true, anyAddress: true}} {
+		piece.Sets = append(piece.Sets, s.sets()...)
+	}
+	piece.Chains = slices.Concat(tunnelChains(c), destinationChains(c), sourceChains(c), filterChains(c))
+	return piece
+}
+
+// tunnelChains let only members into the pod network. A pod's packets leave
+// with a member's address, so pods may not speak to any MCN's tunnel either.
+func tunnelChains(c Config) []nft.Chain {
+	raw := *nftables.ChainPriorityRaw
+	return []nft.Chain{
+		hooked("raw-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, raw,
+			nft.All(nft.VXLAN(api.VXLANPort, c.VNI), nft.Goto(chainTunnel))),
+		hooked("raw-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, raw,
+			nft.All(nft.VXLAN(api.VXLANPort, c.VNI), nft.Untrack())),
+		chain(chainTunnel,
+			nft.All(nft.FromLink(c.LinkPrefix), nft.Drop()),
+			nft.All(nft.Not(nft.In(setMembers, nft.Source)), nft.Drop()),
+			nft.Untrack()),
+	}
+}
+
+// destinationChains see only the first packet of each connection.
+func destinationChains(c Config) []nft.Chain {
+	dnat := *nftables.ChainPriorityNATDest
+	return []nft.Chain{
+		hooked("nat-prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, dnat,
+			nft.All(nft.FromLink(c.LinkPrefix), nft.Spoofed(), nft.Drop()),
+			nft.All(nft.FromLink(c.LinkPrefix), nft.Goto(chainInside)),
+			nft.Goto(chainAnyone)),
+		hooked("nat-output", nftables.ChainTypeNAT, nftables.ChainHookOutput, dnat, nft.Goto(chainInside)),
+		chain(chainInside, scope{inside: true}.dispatch(), scope{}.dispatch(), scope{inside: true, anyAddress: true}.dispatch(), nft.Goto(chainAnyone)),
+		chain(chainAnyone, scope{}.dispatch(), scope{anyAddress: true}.dispatch(),
+			nft.All(nft.Within(nft.Destination, c.ServiceCIDR), nft.Goto(chainRefuse))),
+		// Older kernels cannot reject before routing, so that is left to the filter chains.
+		chain(chainRefuse, nft.All(nft.Mark(markRefused), nft.Accept())),
+	}
+}
+
+// sourceChains change a connection's source only where its replies would not otherwise come back through this MCN.
+func sourceChains(c Config) []nft.Chain {
+	return []nft.Chain{
+		hooked("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource,
+			nft.All(nft.Within(nft.Source, c.FarmPodCIDR), nft.Not(nft.Within(nft.Destination, c.FarmPodCIDR)), nft.Masquerade()),
+			nft.All(nft.In(setHairpins, nft.Source, nft.Destination), nft.Masquerade()),
+			nft.All(nft.Within(nft.Source, c.PodCIDR), nft.Accept()),
+			nft.All(nft.Within(nft.Destination, c.PodCIDR), nft.Accept()),
+			nft.All(nft.Within(nft.Destination, c.FarmPodCIDR), nft.Masquerade()),
+			nft.All(nft.Marked(markProxied), nft.Masquerade())),
+	}
+}
+
+func filterChains(c Config) []nft.Chain {
+	// Ahead of other firewalls, which would drop in silence what is to be refused.
+	early := *nftables.ChainPriorityFilter - 10
+	refused := nft.All(nft.Marked(markRefused), nft.State(expr.CtStateBitNEW), nft.Goto(chainReject))
+	forward := []nft.Rule{
+		nft.All(nft.State(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), nft.Accept()),
+		// Such a packet would not be translated back, and the client would answer it with a reset.
+		nft.All(nft.FromLink(c.LinkPrefix), nft.State(expr.CtStateBitINVALID), nft.Drop()),
+		refused,
+		nft.All(nft.ToLink(c.LinkPrefix), nft.Not(nft.FromLink(c.LinkPrefix)), nft.Untranslated(), nft.Drop()),
+	}
+	for _, blocked := range c.BlockedRanges {
+		forward = append(forward, nft.All(nft.FromLink(c.LinkPrefix), nft.Within(nft.Destination, blocked), nft.Goto(chainReject)))
+	}
+	return []nft.Chain{
+		hooked("filter-input", nftables.ChainTypeFilter, nftables.ChainHookInput, early, refused),
+		hooked("filter-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, early, refused),
+		hooked("filter-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, early, forward...),
+		chain(chainReject, nft.Reset(), nft.Reject()),
+	}
+}
+
+func membersPiece(members []netip.Addr) nft.Piece {
+	var piece nft.Piece
+	for _, address := range members {
+		piece.Elements = append(piece.Elements, nft.Element{Set: setMembers, Key: string(address.AsSlice())})
+	}
+	return piece
+}
