@@ -1,0 +1,197 @@
+package weights
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Board is a working model of which pod is on which MCN. Moving things about on it changes no
+// object, so it serves both for real placement and for asking what would happen.
+type Board struct {
+	// Nodes are in the order in which they were added.
+	Nodes []*Node
+	// Waiting holds the pods that had no MCN when the board was built, in the order of SortPods.
+	Waiting []*Pod
+
+	reader state.Reader
+	spec   *api.FarmSpec
+	byName map[string]*Node
+	// neighbours is built when a pod is first placed.
+	neighbours *neighbours
+	scratch    []int64
+}
+
+// Node is an MCN on a Board.
+type Node struct {
+	*corev1.Node
+	Gauge
+	// Used is the sum of the weights of Pods.
+	Used int64
+	Pods []*Pod
+	// Ready is true of an MCN that can start pods.
+	Ready bool
+	// Leaving is true of an MCN that is draining or lost, whose pods will not stay.
+	Leaving bool
+
+	index   int
+	maxPods int
+	tainted bool
+}
+
+// Pod is a pod on a Board, or one that is to be placed there.
+type Pod struct {
+	*corev1.Pod
+	Demand Demand
+	// Controller is nil for a pod that has none.
+	Controller *metav1.OwnerReference
+	// Overflow lets the pod take room above the threshold.
+	Overflow bool
+	// Pinned names the only MCN that the pod may go to, when its manifest chose one.
+	Pinned string
+	// Node is nil while the pod has no MCN. Weight is the units that it takes there.
+	Node   *Node
+	Weight int64
+
+	rules *rules
+}
+
+// NewPod prepares a pod for placing.
+func NewPod(pod *corev1.Pod) *Pod {
+	_, overflow := pod.Annotations[api.AnnotationOverflow]
+	return &Pod{Pod: pod, Demand: DemandOf(pod), Controller: metav1.GetControllerOfNoCopy(pod), Overflow: overflow, Pinned: pod.Spec.NodeName}
+}
+
+// Daemon reports whether the pod belongs to a DaemonSet.
+func (p *Pod) Daemon() bool { return p.Controller != nil && p.Controller.Kind == "DaemonSet" }
+
+// Workload identifies the pod's controller. It is empty for a pod that has none.
+func (p *Pod) Workload() types.UID {
+	if p.Controller == nil {
+		return ""
+	}
+	return p.Controller.UID
+}
+
+// Placed reports whether a pod has been given its MCN. A nodeName alone is only a request.
+func Placed(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" &&
+		(pod.Status.StartTime != nil || lookup.PodCondition(pod, corev1.PodScheduled).Status == corev1.ConditionTrue)
+}
+
+// Waits reports whether a pod needs an MCN.
+func Waits(pod *corev1.Pod) bool { return !Placed(pod) && lookup.PodActive(pod) }
+
+// NewBoard models the farm as it is. A terminating pod keeps its units until it is gone.
+func NewBoard(r state.Reader) *Board {
+	b := &Board{reader: r, spec: &lookup.Farm(r).Spec, byName: map[string]*Node{}}
+	for _, node := range state.List[*corev1.Node](r, "") {
+		b.AddNode(node)
+	}
+	for entry := range r.Entries(r.Schema().TypeOf(&corev1.Pod{}), "") {
+		pod := entry.Object().(*corev1.Pod)
+		if Waits(pod) {
+			b.Waiting = append(b.Waiting, NewPod(pod))
+		} else if node := b.byName[pod.Spec.NodeName]; node != nil && Placed(pod) && !lookup.PodFinished(pod) {
+			b.Add(NewPod(pod), node)
+		}
+	}
+	SortPods(b.Waiting)
+	return b
+}
+
+// SortPods orders pods for placing: those of DaemonSets, which have no other MCN to go to,
+// then by priority, then by age. Of pods made together the heavier go first, which packs tighter.
+func SortPods(pods []*Pod) {
+	priority := func(p *Pod) int64 {
+		switch {
+		case p.Daemon():
+			return math.MaxInt64
+		case p.Spec.Priority == nil:
+			return 0
+		}
+		return int64(*p.Spec.Priority)
+	}
+	slices.SortStableFunc(pods, func(a, b *Pod) int {
+		return cmp.Or(
+			cmp.Compare(priority(b), priority(a)),
+			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+			cmp.Compare(b.Demand.Declared, a.Demand.Declared),
+			cmp.Compare(b.Demand.Requests.Memory, a.Demand.Requests.Memory),
+		)
+	})
+}
+
+// Node returns the MCN of that name, or nil.
+func (b *Board) Node(name string) *Node { return b.byName[name] }
+
+// AddNode puts an empty MCN on the board.
+func (b *Board) AddNode(node *corev1.Node) *Node {
+	n := &Node{
+		Node: node, Gauge: MeasureNode(b.spec, node), index: len(b.Nodes), maxPods: math.MaxInt, tainted: len(node.Spec.Taints) > 0,
+		Ready: lookup.NodeReady(node), Leaving: lookup.NodeLost(node) || lookup.NodeDraining(node) || node.DeletionTimestamp != nil,
+	}
+	if pods, limited := node.Status.Capacity[corev1.ResourcePods]; limited {
+		n.maxPods = int(pods.Value())
+	}
+	b.Nodes, b.byName[node.Name] = append(b.Nodes, n), n
+	return n
+}
+
+// DropLastNode undoes the last AddNode. The MCN's pods are left with none.
+func (b *Board) DropLastNode() {
+	last := len(b.Nodes) - 1
+	n := b.Nodes[last]
+	for len(n.Pods) > 0 {
+		b.Remove(n.Pods[0])
+	}
+	b.Nodes = b.Nodes[:last]
+	delete(b.byName, n.Name)
+}
+
+// Add puts a pod on an MCN, whether or not it fits.
+func (b *Board) Add(p *Pod, n *Node) {
+	p.Node, p.Weight = n, n.Weigh(p.Demand)
+	n.Pods, n.Used = append(n.Pods, p), n.Used+p.Weight
+	if b.neighbours != nil {
+		b.neighbours.count(p, 1)
+	}
+}
+
+// Remove takes a pod off its MCN.
+func (b *Board) Remove(p *Pod) {
+	if b.neighbours != nil {
+		b.neighbours.count(p, -1)
+	}
+	n := p.Node
+	i := slices.Index(n.Pods, p)
+	n.Pods, n.Used = slices.Delete(n.Pods, i, i+1), n.Used-p.Weight
+	p.Node, p.Weight = nil, 0
+}
+
+// Open reports whether an MCN takes new pods.
+func (n *Node) Open() bool { return n.Ready && !n.Leaving && !n.Spec.Unschedulable }
+
+// GeneralPurpose reports whether an MCN takes pods that tolerate nothing.
+func (n *Node) GeneralPurpose() bool {
+	return n.Open() && Untolerated(nil, n.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == nil
+}
+
+// Full reports whether an MCN has reached its threshold, or its limit of pods.
+func (n *Node) Full() bool { return n.Used >= n.Threshold || len(n.Pods) >= n.maxPods }
+
+// Limit is the most units that may be in use once the pod is added.
+func (n *Node) Limit(p *Pod) int64 {
+	if p.Overflow {
+		return n.Capacity
+	}
+	return n.Threshold
+}

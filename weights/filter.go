@@ -1,0 +1,231 @@
+package weights
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+)
+
+// cause is a kind of reason for an MCN to refuse a pod.
+type cause int
+
+const (
+	causeNone cause = iota
+	causeLeaving
+	causeNotReady
+	causeCordoned
+	causeSelector
+	causeTaint
+	causeDevice
+	causeTooSmall
+	causeUnits
+	causePodLimit
+	causePort
+	causeAffinity
+	causeAntiAffinity
+	causeNoTopology
+	causeSkew
+)
+
+// refusal is why an MCN does not take a pod. The zero value is no refusal. It holds
+// nothing that changes as other pods come and go, so a waiting pod's message stays the same.
+type refusal struct {
+	cause         cause
+	name          string
+	amount, limit int64
+}
+
+func (r refusal) String() string {
+	switch r.cause {
+	case causeLeaving:
+		return "draining or lost"
+	case causeNotReady:
+		return "not ready"
+	case causeCordoned:
+		return "cordoned"
+	case causeSelector:
+		return "no match for the pod's node selector or affinity"
+	case causeTaint:
+		return "untolerated taint " + r.name
+	case causeDevice:
+		return "insufficient " + r.name
+	case causeTooSmall:
+		return fmt.Sprintf("the pod weighs %d units and the %s is %d", r.amount, r.name, r.limit)
+	case causeUnits:
+		return fmt.Sprintf("no room for %s under the %s of %d", Count(r.amount, "unit"), r.name, r.limit)
+	case causePodLimit:
+		return fmt.Sprintf("at the limit of %d pods", r.limit)
+	case causePort:
+		return fmt.Sprintf("host port %d/%s is taken", r.amount, r.name)
+	case causeAffinity:
+		return "no match for the pod's affinity to other pods"
+	case causeAntiAffinity:
+		return "ruled out by pod anti-affinity"
+	case causeNoTopology:
+		return "no label " + r.name + " for topology spread"
+	case causeSkew:
+		return "topology spread over " + r.name + " would be too uneven"
+	}
+	return ""
+}
+
+// Count writes a number with a noun whose plural ends in s.
+func Count[N int | int32 | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Held says why a pod can go to no MCN whatever the farm does, or is empty.
+func Held(pod *corev1.Pod) string {
+	if gates := pod.Spec.SchedulingGates; len(gates) > 0 {
+		return fmt.Sprintf("The pod waits for its scheduling gate %s to be removed.", gates[0].Name)
+	}
+	for i := range pod.Spec.Volumes {
+		if volume := &pod.Spec.Volumes[i]; Persistent(volume) {
+			return fmt.Sprintf("Volume %s needs a persistent volume claim, and MCN does not provision volumes yet.", volume.Name)
+		}
+	}
+	return ""
+}
+
+// Persistent reports whether a volume comes from a claim.
+func Persistent(volume *corev1.Volume) bool {
+	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil
+}
+
+var cordon = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}}
+
+// MayUse reports whether an MCN would take the pod if it held no others and were large enough.
+func (p *Pod) MayUse(n *Node) bool {
+	return (p.Pinned == "" || p.Pinned == n.Name) && p.standingRefusal(n).cause == causeNone
+}
+
+// standingRefusal applies the rules that do not depend on other pods.
+// As in Kubernetes, a nodeName overrides a cordon and NoSchedule taints.
+func (p *Pod) standingRefusal(n *Node) refusal {
+	chosen := p.Pinned != ""
+	switch {
+	case n.Leaving && (lookup.NodeLost(n.Node) || (!chosen && !p.Daemon())):
+		return refusal{cause: causeLeaving}
+	case !chosen && !n.Ready:
+		return refusal{cause: causeNotReady}
+	case !chosen && n.Spec.Unschedulable && Untolerated(p.Spec.Tolerations, cordon, corev1.TaintEffectNoSchedule) != nil:
+		return refusal{cause: causeCordoned}
+	case !selects(p.parsed().required, n.Node):
+		return refusal{cause: causeSelector}
+	}
+	taint := Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoExecute)
+	if taint == nil && !chosen {
+		taint = Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoSchedule)
+	}
+	if taint != nil {
+		return refusal{cause: causeTaint, name: taint.Key}
+	}
+	return refusal{}
+}
+
+// roomRefusal applies the rules on what the MCN's other pods have left.
+func (p *Pod) roomRefusal(n *Node) refusal {
+	for _, wanted := range p.parsed().devices {
+		if n.freeDevices(wanted.name) < wanted.count {
+			return refusal{cause: causeDevice, name: string(wanted.name)}
+		}
+	}
+	if weight, limit := n.Weigh(p.Demand), n.Limit(p); n.Used+weight > limit {
+		r := refusal{causeUnits, "threshold", weight, limit}
+		if weight > limit {
+			r.cause = causeTooSmall
+		}
+		if p.Overflow {
+			r.name = "capacity"
+		}
+		return r
+	}
+	if len(n.Pods) >= n.maxPods {
+		return refusal{cause: causePodLimit, limit: int64(n.maxPods)}
+	}
+	for _, port := range p.parsed().ports {
+		for _, other := range n.Pods {
+			if slices.ContainsFunc(other.parsed().ports, func(taken corev1.ContainerPort) bool { return portsClash(port, taken) }) {
+				return refusal{cause: causePort, name: string(port.Protocol), amount: int64(port.HostPort)}
+			}
+		}
+	}
+	return refusal{}
+}
+
+func (n *Node) freeDevices(name corev1.ResourceName) int64 {
+	free := amount(n.Status.Capacity[name], 0)
+	for _, p := range n.Pods {
+		for _, used := range p.parsed().devices {
+			if used.name == name {
+				free -= used.count
+			}
+		}
+	}
+	return free
+}
+
+func (p *Pod) refusal(n *Node, s *surroundings) refusal {
+	r := p.standingRefusal(n)
+	if r.cause == causeNone {
+		r = p.roomRefusal(n)
+	}
+	if r.cause == causeNone && p.Pinned == "" {
+		r = s.refusal(n)
+	}
+	return r
+}
+
+// Fits reports whether one MCN takes the pod.
+func (b *Board) Fits(p *Pod, n *Node) bool {
+	if n.Used+n.Weigh(p.Demand) > n.Limit(p) || !p.MayUse(n) {
+		return false
+	}
+	s := b.surroundings(p)
+	return p.refusal(n, &s).cause == causeNone
+}
+
+// Refusal says, in a phrase, why one MCN does not take the pod. It is empty when it does.
+func (b *Board) Refusal(p *Pod, n *Node) string {
+	s := b.surroundings(p)
+	return p.refusal(n, &s).String()
+}
+
+// Explain says, in a sentence, why no MCN takes the pod. It is empty when one does.
+func (b *Board) Explain(p *Pod) string {
+	if p.Pinned != "" {
+		n := b.byName[p.Pinned]
+		if n == nil {
+			return fmt.Sprintf("The pod names the MCN %s, which is not in the farm.", p.Pinned)
+		}
+		if why := b.Refusal(p, n); why != "" {
+			return fmt.Sprintf("The pod names the MCN %s: %s.", p.Pinned, why)
+		}
+		return ""
+	}
+	s := b.surroundings(p)
+	counts := map[refusal]int{}
+	for _, n := range b.Nodes {
+		r := p.refusal(n, &s)
+		if r.cause == causeNone {
+			return ""
+		}
+		counts[r]++
+	}
+	if len(counts) == 0 {
+		return "The farm has no MCN."
+	}
+	var phrases []string
+	for r, count := range counts {
+		phrases = append(phrases, fmt.Sprintf("%s (%s)", r, Count(count, "MCN")))
+	}
+	slices.Sort(phrases)
+	return fmt.Sprintf("0/%d MCNs can take the pod: %s.", len(b.Nodes), strings.Join(phrases, "; "))
+}

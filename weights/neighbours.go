@@ -1,0 +1,215 @@
+package weights
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// group is a set of pods, chosen by namespace and labels.
+type group struct {
+	// id is the same for groups that are written alike.
+	id         string
+	labels     labels.Selector
+	namespaces []string
+	// namespaceLabels chooses further namespaces. It may be nil.
+	namespaceLabels labels.Selector
+}
+
+// newGroup narrows a selector to pods that share the owner's values of the same keys, and differ in the others.
+func newGroup(owner *corev1.Pod, selector *metav1.LabelSelector, same, different []string) group {
+	g := group{labels: parseSelector(selector), namespaces: []string{owner.Namespace}}
+	narrow := func(keys []string, operator selection.Operator) {
+		for _, key := range keys {
+			if value, has := owner.Labels[key]; has {
+				if requirement, err := labels.NewRequirement(key, operator, []string{value}); err == nil {
+					g.labels = g.labels.Add(*requirement)
+				}
+			}
+		}
+	}
+	narrow(same, selection.In)
+	narrow(different, selection.NotIn)
+	// The selectors of everything and of nothing print alike.
+	_, selectsAny := g.labels.Requirements()
+	g.id = fmt.Sprintf("%s|%t|%s", owner.Namespace, selectsAny, g.labels)
+	return g
+}
+
+func parseSelector(selector *metav1.LabelSelector) labels.Selector {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}
+
+func (g *group) has(r state.Reader, pod *corev1.Pod) bool {
+	if slices.Contains(g.namespaces, pod.Namespace) {
+		return g.labels.Matches(labels.Set(pod.Labels))
+	}
+	if g.namespaceLabels == nil || !g.labels.Matches(labels.Set(pod.Labels)) {
+		return false
+	}
+	namespace := state.Get[*corev1.Namespace](r, "", pod.Namespace)
+	return namespace != nil && g.namespaceLabels.Matches(labels.Set(namespace.Labels))
+}
+
+// term is one pod affinity or anti-affinity.
+type term struct {
+	group
+	topologyKey string
+	required    bool
+	// weight is negative for an anti-affinity.
+	weight int64
+}
+
+func termsOf(pod *corev1.Pod) (terms []term) {
+	if pod.Spec.Affinity == nil {
+		return nil
+	}
+	add := func(sign int64, required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm) {
+		for _, t := range required {
+			terms = append(terms, term{groupOfTerm(pod, t), t.TopologyKey, true, sign})
+		}
+		for _, t := range preferred {
+			terms = append(terms, term{groupOfTerm(pod, t.PodAffinityTerm), t.PodAffinityTerm.TopologyKey, false, sign * int64(t.Weight)})
+		}
+	}
+	if a := pod.Spec.Affinity.PodAffinity; a != nil {
+		add(1, a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a := pod.Spec.Affinity.PodAntiAffinity; a != nil {
+		add(-1, a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	return terms
+}
+
+func groupOfTerm(pod *corev1.Pod, t corev1.PodAffinityTerm) group {
+	g := newGroup(pod, t.LabelSelector, t.MatchLabelKeys, t.MismatchLabelKeys)
+	if len(t.Namespaces) > 0 || t.NamespaceSelector != nil {
+		g.namespaces = t.Namespaces
+		g.id += fmt.Sprint("|", t.Namespaces)
+	}
+	if t.NamespaceSelector != nil {
+		g.namespaceLabels = parseSelector(t.NamespaceSelector)
+		g.id += "|" + g.namespaceLabels.String()
+	}
+	return g
+}
+
+// census counts some pods on each MCN that has any.
+type census map[*Node]headcount
+
+type headcount struct{ all, active int64 }
+
+func (c census) add(p *Pod, delta int64) {
+	h := c[p.Node]
+	h.all += delta
+	if p.DeletionTimestamp == nil {
+		h.active += delta
+	}
+	if c[p.Node] = h; h.all == 0 {
+		delete(c, p.Node)
+	}
+}
+
+// byDomain sums the pods for each value of a Node label. Pods that are on their way
+// out still keep others away, but are no reason to come near: hence stayingOnly.
+func (c census) byDomain(topologyKey string, stayingOnly bool) map[string]int64 {
+	sums := map[string]int64{}
+	for n, h := range c {
+		domain, labelled := n.Labels[topologyKey]
+		switch {
+		case labelled && !stayingOnly:
+			sums[domain] += h.all
+		case labelled && !n.Leaving && h.active > 0:
+			sums[domain] += h.active
+		}
+	}
+	return sums
+}
+
+// neighbours keeps running counts of a board's pods, so that placing one does not look at all the others.
+type neighbours struct {
+	board    *Board
+	replicas map[types.UID]census
+	// members counts the pods in each group that was asked about.
+	members map[string]*groupCensus
+	// holders counts the pods that have each term.
+	holders map[termKey]*termCensus
+}
+
+type groupCensus struct {
+	group
+	census
+}
+
+type termKey struct {
+	group, topologyKey string
+	required           bool
+	weight             int64
+}
+
+type termCensus struct {
+	term
+	census
+}
+
+func (b *Board) counts() *neighbours {
+	if b.neighbours == nil {
+		b.neighbours = &neighbours{b, map[types.UID]census{}, map[string]*groupCensus{}, map[termKey]*termCensus{}}
+		for _, n := range b.Nodes {
+			for _, p := range n.Pods {
+				b.neighbours.count(p, 1)
+			}
+		}
+	}
+	return b.neighbours
+}
+
+func (nb *neighbours) count(p *Pod, delta int64) {
+	if workload := p.Workload(); workload != "" {
+		if nb.replicas[workload] == nil {
+			nb.replicas[workload] = census{}
+		}
+		nb.replicas[workload].add(p, delta)
+	}
+	for _, members := range nb.members {
+		if members.has(nb.board.reader, p.Pod) {
+			members.add(p, delta)
+		}
+	}
+	if p.Spec.Affinity == nil {
+		return
+	}
+	for _, t := range p.parsed().terms {
+		key := termKey{t.id, t.topologyKey, t.required, t.weight}
+		if nb.holders[key] == nil {
+			nb.holders[key] = &termCensus{t, census{}}
+		}
+		nb.holders[key].add(p, delta)
+	}
+}
+
+func (nb *neighbours) of(g group) census {
+	if nb.members[g.id] == nil {
+		members := census{}
+		for _, n := range nb.board.Nodes {
+			for _, p := range n.Pods {
+				if g.has(nb.board.reader, p.Pod) {
+					members.add(p, 1)
+				}
+			}
+		}
+		nb.members[g.id] = &groupCensus{g, members}
+	}
+	return nb.members[g.id].census
+}

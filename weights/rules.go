@@ -1,0 +1,104 @@
+package weights
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	podresource "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+)
+
+// rules are a pod's demands on its MCN other than units, parsed once.
+type rules struct {
+	required  nodeaffinity.RequiredNodeAffinity
+	preferred *nodeaffinity.PreferredSchedulingTerms
+	ports     []corev1.ContainerPort
+	// devices are extended resources, such as GPUs, in name order.
+	devices []device
+	terms   []term
+}
+
+type device struct {
+	name  corev1.ResourceName
+	count int64
+}
+
+func (p *Pod) parsed() *rules {
+	if p.rules != nil {
+		return p.rules
+	}
+	p.rules = &rules{
+		required: nodeaffinity.NewRequiredNodeAffinity(p.Spec.NodeSelector, p.Spec.Affinity),
+		terms:    termsOf(p.Pod),
+	}
+	if a := p.Spec.Affinity; a != nil && a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
+		// Preferences that cannot be parsed are no preferences.
+		p.rules.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	wantsDevices := false
+	for _, containers := range [][]corev1.Container{p.Spec.InitContainers, p.Spec.Containers} {
+		for i := range containers {
+			p.rules.ports = append(p.rules.ports, hostPorts(&containers[i], p.Spec.HostNetwork)...)
+			for name := range containers[i].Resources.Requests {
+				wantsDevices = wantsDevices || isDevice(name)
+			}
+		}
+	}
+	if wantsDevices {
+		p.rules.devices = devicesOf(p.Pod)
+	}
+	return p.rules
+}
+
+func hostPorts(container *corev1.Container, hostNetwork bool) (ports []corev1.ContainerPort) {
+	for _, port := range container.Ports {
+		if hostNetwork {
+			port.HostPort = port.ContainerPort
+		}
+		if port.Protocol == "" {
+			port.Protocol = corev1.ProtocolTCP
+		}
+		if port.HostPort != 0 {
+			ports = append(ports, port)
+		}
+	}
+	return ports
+}
+
+func portsClash(a, b corev1.ContainerPort) bool {
+	everywhere := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
+	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a.HostIP) || everywhere(b.HostIP))
+}
+
+func isDevice(name corev1.ResourceName) bool {
+	return name != api.ResourceUnits && (strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix))
+}
+
+func devicesOf(pod *corev1.Pod) (devices []device) {
+	requests := podresource.PodRequests(pod, podresource.PodResourcesOptions{})
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		if count := amount(requests[name], 0); isDevice(name) && count > 0 {
+			devices = append(devices, device{name, count})
+		}
+	}
+	return devices
+}
+
+// Social reports whether the pods on one MCN can decide whether this pod may go to another.
+func (p *Pod) Social() bool {
+	return len(p.parsed().terms) > 0 || len(p.Spec.TopologySpreadConstraints) > 0
+}
+
+// Alike reports whether placement cannot tell two pods apart, so that a refusal of one holds for the other.
+func Alike(a, b *Pod) bool {
+	return a.Workload() == b.Workload() && a.Demand == b.Demand && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
+		a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector) &&
+		slices.Equal(a.parsed().ports, b.parsed().ports) && slices.Equal(a.parsed().devices, b.parsed().devices) &&
+		reflect.DeepEqual(a.Spec.Affinity, b.Spec.Affinity) && reflect.DeepEqual(a.Spec.Tolerations, b.Spec.Tolerations) &&
+		reflect.DeepEqual(a.Spec.TopologySpreadConstraints, b.Spec.TopologySpreadConstraints)
+}

@@ -1,0 +1,158 @@
+package weights
+
+import (
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// domains counts pods for each value of one Node label.
+type domains struct {
+	key    string
+	counts map[string]int64
+}
+
+// at returns the count in an MCN's domain, and whether the MCN has the label at all.
+func (d domains) at(n *Node) (count int64, labelled bool) {
+	domain, labelled := n.Labels[d.key]
+	if !labelled {
+		return 0, false
+	}
+	return d.counts[domain], true
+}
+
+// surroundings is what the pods already on a board mean for one more pod.
+type surroundings struct {
+	near   []attraction
+	apart  []domains
+	liking []liking
+	spread []spread
+}
+
+type attraction struct {
+	domains
+	// first is true of the first pod of a group that is drawn to itself, which may start anywhere.
+	first bool
+}
+
+type liking struct {
+	domains
+	weight int64
+}
+
+type spread struct {
+	domains
+	required bool
+	// most is the greatest count that a domain may have before the pod is added.
+	most int64
+}
+
+func (b *Board) surroundings(p *Pod) (s surroundings) {
+	nb := b.counts()
+	for _, t := range p.parsed().terms {
+		s.note(t, nb.of(t.group), t.has(b.reader, p.Pod))
+	}
+	for _, held := range nb.holders {
+		if t := held.term; len(held.census) > 0 && t.has(b.reader, p.Pod) {
+			// Another pod's need to be near this one binds only that pod.
+			t.required = t.required && t.weight < 0
+			s.note(t, held.census, false)
+		}
+	}
+	for i := range p.Spec.TopologySpreadConstraints {
+		s.spread = append(s.spread, b.spread(p, &p.Spec.TopologySpreadConstraints[i]))
+	}
+	return s
+}
+
+func (s *surroundings) note(t term, pods census, matchesItself bool) {
+	repels := t.required && t.weight < 0
+	d := domains{t.topologyKey, pods.byDomain(t.topologyKey, !repels)}
+	switch {
+	case repels:
+		s.apart = append(s.apart, d)
+	case t.required:
+		s.near = append(s.near, attraction{d, matchesItself && len(d.counts) == 0})
+	default:
+		s.liking = append(s.liking, liking{d, t.weight})
+	}
+}
+
+// spread leaves out MCNs that are leaving: an emptied one would hold the minimum at zero for ever.
+func (b *Board) spread(p *Pod, c *corev1.TopologySpreadConstraint) spread {
+	g := newGroup(p.Pod, c.LabelSelector, c.MatchLabelKeys, nil)
+	members := b.counts().of(g)
+	s := spread{domains: domains{c.TopologyKey, map[string]int64{}}, required: c.WhenUnsatisfiable != corev1.ScheduleAnyway}
+	for _, n := range b.Nodes {
+		if domain, labelled := n.Labels[c.TopologyKey]; labelled && !n.Leaving && countsForSpread(p, c, n) {
+			s.counts[domain] += members[n].active
+		}
+	}
+	least := int64(math.MaxInt32)
+	for _, count := range s.counts {
+		least = min(least, count)
+	}
+	if c.MinDomains != nil && len(s.counts) < int(*c.MinDomains) {
+		least = 0
+	}
+	s.most = least + int64(c.MaxSkew)
+	if g.has(b.reader, p.Pod) {
+		s.most--
+	}
+	return s
+}
+
+func countsForSpread(p *Pod, c *corev1.TopologySpreadConstraint, n *Node) bool {
+	for _, other := range p.Spec.TopologySpreadConstraints {
+		if _, labelled := n.Labels[other.TopologyKey]; !labelled && other.WhenUnsatisfiable == c.WhenUnsatisfiable {
+			return false
+		}
+	}
+	if (c.NodeAffinityPolicy == nil || *c.NodeAffinityPolicy == corev1.NodeInclusionPolicyHonor) && !selects(p.parsed().required, n.Node) {
+		return false
+	}
+	return c.NodeTaintsPolicy == nil || *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyIgnore ||
+		Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == nil
+}
+
+func (s *surroundings) refusal(n *Node) refusal {
+	for _, near := range s.near {
+		if count, labelled := near.at(n); !labelled || (count == 0 && !near.first) {
+			return refusal{cause: causeAffinity}
+		}
+	}
+	for _, apart := range s.apart {
+		if count, _ := apart.at(n); count > 0 {
+			return refusal{cause: causeAntiAffinity}
+		}
+	}
+	for _, spread := range s.spread {
+		if count, labelled := spread.at(n); spread.required && !labelled {
+			return refusal{cause: causeNoTopology, name: spread.key}
+		} else if spread.required && count > spread.most {
+			return refusal{cause: causeSkew, name: spread.key}
+		}
+	}
+	return refusal{}
+}
+
+// preference is higher where the pod would rather be.
+func (s *surroundings) preference(n *Node) (score int64) {
+	for _, liking := range s.liking {
+		count, _ := liking.at(n)
+		score += count * liking.weight
+	}
+	return score
+}
+
+// crowding is lower where the pod would even out its topology spread.
+func (s *surroundings) crowding(n *Node) (pods int64) {
+	for _, spread := range s.spread {
+		count, labelled := spread.at(n)
+		if !labelled {
+			count = math.MaxInt32
+		}
+		pods += count
+	}
+	return pods
+}
