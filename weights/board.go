@@ -90,6 +90,11 @@ func Placed(pod *corev1.Pod) bool {
 // Waits reports whether a pod needs an MCN.
 func Waits(pod *corev1.Pod) bool { return !Placed(pod) && lookup.PodActive(pod) }
 
+// Leaving reports whether a Node is draining, lost or being deleted.
+func Leaving(node *corev1.Node) bool {
+	return lookup.NodeLost(node) || lookup.NodeDraining(node) || node.DeletionTimestamp != nil
+}
+
 // NewBoard models the farm as it is. A terminating pod keeps its units until it is gone.
 func NewBoard(r state.Reader) *Board {
 	b := &Board{reader: r, spec: &lookup.Farm(r).Spec, byName: map[string]*Node{}}
@@ -137,7 +142,7 @@ func (b *Board) Node(name string) *Node { return b.byName[name] }
 func (b *Board) AddNode(node *corev1.Node) *Node {
 	n := &Node{
 		Node: node, Gauge: MeasureNode(b.spec, node), index: len(b.Nodes), maxPods: math.MaxInt, tainted: len(node.Spec.Taints) > 0,
-		Ready: lookup.NodeReady(node), Leaving: lookup.NodeLost(node) || lookup.NodeDraining(node) || node.DeletionTimestamp != nil,
+		Ready: lookup.NodeReady(node), Leaving: Leaving(node),
 	}
 	if pods, limited := node.Status.Capacity[corev1.ResourcePods]; limited {
 		n.maxPods = int(pods.Value())

@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/micro-cloud-node/mcn/mcn/lookup"
 )
 
 // cause is a kind of reason for an MCN to refuse a pod.
@@ -111,7 +109,7 @@ func (p *Pod) MayUse(n *Node) bool {
 func (p *Pod) standingRefusal(n *Node) refusal {
 	chosen := p.Pinned != ""
 	switch {
-	case n.Leaving && (lookup.NodeLost(n.Node) || (!chosen && !p.Daemon())):
+	case n.Leaving:
 		return refusal{cause: causeLeaving}
 	case !chosen && !n.Ready:
 		return refusal{cause: causeNotReady}

@@ -45,6 +45,8 @@ type FarmSpec struct {
 	ScaleDownPercent *int32 `json:"scaleDownPercent,omitempty"`
 	// ScaleDownDelay is how long an MCN must be spare, on end, before it is retired.
 	ScaleDownDelay *metav1.Duration `json:"scaleDownDelay,omitempty"`
+	// JoinTimeout is how long a launched machine has to join before it is terminated.
+	JoinTimeout *metav1.Duration `json:"joinTimeout,omitempty"`
 	// MaxNodes is the most MCNs that the farm grows to.
 	MaxNodes *int32 `json:"maxNodes,omitempty"`
 	// Paused stops all launching and retiring.
@@ -66,6 +68,7 @@ func (s *FarmSpec) Default() {
 	orDefault(&s.DefaultWeight, 2)
 	orDefault(&s.ScaleDownPercent, 60)
 	orDefault(&s.ScaleDownDelay, metav1.Duration{Duration: 5 * time.Minute})
+	orDefault(&s.JoinTimeout, metav1.Duration{Duration: 10 * time.Minute})
 	orDefault(&s.MaxNodes, 10)
 }
 
@@ -95,6 +98,8 @@ type FarmStatus struct {
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
 	// Decisions are the last scaling decisions, oldest first.
 	Decisions []Decision `json:"decisions,omitempty"`
+	// Cloud is what the cloud last answered.
+	Cloud CloudStatus `json:"cloud,omitzero"`
 	// Balancer is what the balancer last confirmed.
 	Balancer BalancerStatus `json:"balancer,omitzero"`
 }
@@ -105,6 +110,14 @@ type Decision struct {
 	Action  string      `json:"action"`
 	Machine string      `json:"machine,omitempty"`
 	Reason  string      `json:"reason"`
+}
+
+// CloudStatus is what the cloud last answered.
+type CloudStatus struct {
+	// Error is why the cloud could not list its offerings or the farm's machines.
+	Error string `json:"error,omitempty"`
+	// Unknown names machines that have the farm's tag and no record. The farm leaves them alone.
+	Unknown []string `json:"unknown,omitempty"`
 }
 
 // BalancerStatus is what the balancer last confirmed.

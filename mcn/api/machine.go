@@ -21,6 +21,8 @@ func (m *Machine) DeepCopyObject() runtime.Object { return deepCopy(m) }
 
 // MachineSpec is what the cloud is asked for. It is the same on every retry.
 type MachineSpec struct {
+	// Cloud names the backend that was asked. It is empty for a machine that founded the farm.
+	Cloud        string `json:"cloud,omitempty"`
 	NodeSet      string `json:"nodeSet"`
 	InstanceType string `json:"instanceType"`
 	// NodeLabels are on the Node from its first moment.
@@ -46,4 +48,18 @@ type MachineStatus struct {
 	Phase MachinePhase `json:"phase,omitempty"`
 	// MemberID is set when the machine joins.
 	MemberID string `json:"memberID,omitempty"`
+	// ProviderID is the cloud's name for the machine, once the cloud has confirmed it.
+	ProviderID string `json:"providerID,omitempty"`
+	// Message says what the machine waits for, what keeps it in the farm, or why it was retired.
+	Message string `json:"message,omitempty"`
+	// Error is why the last call to launch or terminate it failed.
+	Error string `json:"error,omitempty"`
+	// SpareSince is set while the farm could do without the machine.
+	SpareSince *metav1.Time `json:"spareSince,omitempty"`
+	// HoldsData is true while a pod keeps data on the machine. It outlasts the pods of a lost MCN.
+	HoldsData bool `json:"holdsData,omitempty"`
+	// Cordoned and Excluded are true when it was the drain that cordoned the Node and
+	// took it out of the balancer, so that cancelling the drain undoes nothing of the operator's.
+	Cordoned bool `json:"cordoned,omitempty"`
+	Excluded bool `json:"excluded,omitempty"`
 }

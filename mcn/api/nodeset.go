@@ -1,6 +1,7 @@
 package api
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -48,4 +49,34 @@ type NodeSetStatus struct {
 	Ready int32 `json:"ready"`
 	// Message says what holds the set back.
 	Message string `json:"message,omitempty"`
+	// AppliedCount is the last spec.count that autoscaling started from.
+	AppliedCount *int32 `json:"appliedCount,omitempty"`
+	// Offering is the set's type of machine, as the cloud describes it.
+	Offering *Offering `json:"offering,omitempty"`
+	// Capacity is what the set's newest MCN reported, which is often a little less than was offered.
+	Capacity corev1.ResourceList `json:"capacity,omitempty"`
+	// Backoff is set after a launch has failed.
+	Backoff *Backoff `json:"backoff,omitempty"`
+}
+
+// Offering is a type of machine.
+type Offering struct {
+	// Cloud names the backend that was asked.
+	Cloud        string `json:"cloud"`
+	InstanceType string `json:"instanceType,omitempty"`
+	// Unavailable says why the cloud cannot launch the type. The fields below are then empty.
+	Unavailable string `json:"unavailable,omitempty"`
+	MilliCPU    int64  `json:"milliCPU,omitempty"`
+	MemoryBytes int64  `json:"memoryBytes,omitempty"`
+	Arch        string `json:"arch,omitempty"`
+	// HourlyMicros is the price of an hour, in millionths of the cloud's currency.
+	HourlyMicros int64 `json:"hourlyMicros,omitempty"`
+}
+
+// Backoff keeps a NodeSet from launching for a while.
+type Backoff struct {
+	// Failures counts the attempts that have failed in a row.
+	Failures int32       `json:"failures"`
+	Until    metav1.Time `json:"until"`
+	Reason   string      `json:"reason"`
 }

@@ -1,0 +1,186 @@
+package scaling
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+const (
+	// stopPatience is how long the farm waits for a terminating pod's room before it buys more.
+	stopPatience = time.Minute
+	// startPatience is how long it waits for an MCN that is alive but not ready.
+	startPatience = 3 * time.Minute
+)
+
+const (
+	outlookSoon      = "There will be room once terminating pods are gone and starting MCNs are ready."
+	outlookLaunching = "An MCN is being launched for it."
+	outlookRollout   = "There will be room as its rollout goes on."
+)
+
+// lookAhead plays out on the board what is already under way: pods stop, MCNs start,
+// drains finish and launched machines arrive. What is then homeless is real demand.
+func (p *pass) lookAhead() {
+	pods := p.drainDemand()
+	for _, node := range p.board.Nodes {
+		p.dropTerminating(node)
+		if !node.Ready && !node.Leaving {
+			since := lookup.NodeReadiness(node.Node).LastTransitionTime
+			if since.IsZero() {
+				since = node.CreationTimestamp
+			}
+			node.Ready = !p.due(since.Add(startPatience))
+		}
+	}
+	p.loadDaemons()
+	for _, node := range p.board.Nodes {
+		p.addDaemons(node)
+	}
+	for _, pod := range p.board.Waiting {
+		if !pod.Daemon() && pod.Pinned == "" && weights.Held(pod.Pod) == "" {
+			pods, p.outlook[pod] = append(pods, pod), outlookSoon
+		}
+	}
+	weights.SortPods(pods)
+	p.homeless = p.board.Place(pods)
+	for _, m := range p.machines {
+		if m.status.Phase == api.MachineLaunching && m.set != nil && p.unknown(m.set) == "" {
+			p.arrive(m.Name, &m.Spec, m.set)
+		}
+	}
+	p.loadRollouts()
+	p.deferSurge()
+}
+
+func (p *pass) dropTerminating(node *weights.Node) {
+	for i := len(node.Pods) - 1; i >= 0; i-- {
+		pod := node.Pods[i]
+		if pod.DeletionTimestamp == nil {
+			continue
+		}
+		asked := pod.DeletionTimestamp.Time
+		if grace := pod.DeletionGracePeriodSeconds; grace != nil {
+			asked = asked.Add(-time.Duration(*grace) * time.Second)
+		}
+		if !p.due(asked.Add(stopPatience)) {
+			p.board.Remove(pod)
+		}
+	}
+}
+
+// drainDemand returns a stand-in for each pod of a draining MCN whose replacement has not been made yet.
+func (p *pass) drainDemand() (standIns []*weights.Pod) {
+	var leaving []*weights.Pod
+	for _, node := range p.board.Nodes {
+		if node.Leaving && !lookup.NodeLost(node.Node) {
+			leaving = append(leaving, node.Pods...)
+		}
+	}
+	if len(leaving) == 0 {
+		return nil
+	}
+	elsewhere := map[types.UID]int32{}
+	for _, pod := range p.board.Waiting {
+		elsewhere[pod.Workload()]++
+	}
+	for _, node := range p.board.Nodes {
+		for _, pod := range node.Pods {
+			if !node.Leaving && pod.DeletionTimestamp == nil {
+				elsewhere[pod.Workload()]++
+			}
+		}
+	}
+	for _, pod := range leaving {
+		if replicas, movable := movability(p.d, pod); movable && elsewhere[pod.Workload()] < replicas {
+			elsewhere[pod.Workload()]++
+			standIns = append(standIns, standIn(pod, true))
+		}
+	}
+	return standIns
+}
+
+// standIn is the pod that a controller would make to replace another.
+func standIn(pod *weights.Pod, overflow bool) *weights.Pod {
+	replacement := *pod
+	replacement.Node, replacement.Pinned, replacement.Overflow = nil, "", overflow
+	return &replacement
+}
+
+// TemplatePod is the pod that a controller would make from a template, with a pod's defaults.
+func TemplatePod(namespace string, template *corev1.PodTemplateSpec) *corev1.Pod {
+	template = template.DeepCopy()
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace = namespace
+	if setDefaults := kinds.For(pod).Default; setDefaults != nil {
+		setDefaults(pod)
+	}
+	return pod
+}
+
+func (p *pass) loadDaemons() {
+	for _, daemonSet := range state.List[*appsv1.DaemonSet](p.d, "") {
+		pod := TemplatePod(daemonSet.Namespace, &daemonSet.Spec.Template)
+		pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(daemonSet, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+		if daemonSet.DeletionTimestamp == nil && weights.Held(pod) == "" {
+			p.daemons = append(p.daemons, weights.NewPod(pod))
+		}
+	}
+}
+
+// addDaemons gives an MCN the DaemonSets' pods that it still lacks.
+func (p *pass) addDaemons(node *weights.Node) {
+	for _, daemon := range p.daemons {
+		has := slices.ContainsFunc(node.Pods, func(pod *weights.Pod) bool { return pod.Workload() == daemon.Workload() })
+		if !has && p.board.Fits(daemon, node) {
+			p.board.Add(standIn(daemon, false), node)
+		}
+	}
+}
+
+func (p *pass) addMachine(name string, spec *api.MachineSpec, s *set) *weights.Node {
+	node := p.board.AddNode(ExpectedNode(name, spec, &s.status))
+	p.addDaemons(node)
+	return node
+}
+
+// arrive adds a launched machine, which takes what homeless pods it can. Machines come one
+// after another, so each fills up before the next is there to spread replicas over.
+func (p *pass) arrive(name string, spec *api.MachineSpec, s *set) {
+	node := p.addMachine(name, spec, s)
+	var social []*weights.Pod
+	for _, pod := range p.homeless {
+		if node.Used >= node.Capacity {
+			break
+		}
+		if p.board.Fits(pod, node) {
+			p.board.Add(pod, node)
+		} else if pod.Social() {
+			social = append(social, pod)
+		}
+	}
+	p.board.Place(social)
+	p.homeless = slices.DeleteFunc(p.homeless, func(pod *weights.Pod) bool {
+		if pod.Node != nil {
+			p.outlook[pod] = outlookLaunching
+		}
+		return pod.Node != nil
+	})
+}
+
+// probe shows a new, empty machine of a set to a question, and takes it away again.
+func (p *pass) probe(s *set, ask func(*weights.Node)) {
+	spec := s.machineSpec()
+	ask(p.addMachine("(new)", &spec, s))
+	p.board.DropLastNode()
+}

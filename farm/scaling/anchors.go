@@ -1,0 +1,121 @@
+package scaling
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// owner names a pod in a way that outlasts its replacement.
+func owner(pod *weights.Pod) string {
+	if pod.Controller == nil {
+		return "pod " + state.KeyOf(pod)
+	}
+	return pod.Controller.Kind + " " + state.Key(pod.Namespace, pod.Controller.Name)
+}
+
+// movability reports whether a pod's controller would replace it on another MCN, and how many pods that controller wants.
+func movability(r state.Reader, pod *weights.Pod) (wanted int32, movable bool) {
+	if pod.Controller == nil {
+		return 0, false
+	}
+	switch pod.Controller.Kind {
+	case "ReplicaSet":
+		if c := state.Get[*appsv1.ReplicaSet](r, pod.Namespace, pod.Controller.Name); c != nil {
+			return replicas(c.Spec.Replicas), c.Spec.Template.Spec.NodeName == ""
+		}
+	case "StatefulSet":
+		if c := state.Get[*appsv1.StatefulSet](r, pod.Namespace, pod.Controller.Name); c != nil {
+			return replicas(c.Spec.Replicas), c.Spec.Template.Spec.NodeName == ""
+		}
+	case "ReplicationController":
+		if c := state.Get[*corev1.ReplicationController](r, pod.Namespace, pod.Controller.Name); c != nil && c.Spec.Template != nil {
+			return replicas(c.Spec.Replicas), c.Spec.Template.Spec.NodeName == ""
+		}
+	}
+	return 0, false
+}
+
+// anchor says which of an MCN's pods must not be moved, or is empty.
+func (p *pass) anchor(pods []*weights.Pod) string {
+	for _, pod := range pods {
+		if pod.Daemon() || pod.DeletionTimestamp != nil {
+			continue
+		}
+		_, movable := movability(p.d, pod)
+		switch data := keepsData(pod); {
+		case data != "":
+			return owner(pod) + " " + data
+		case pod.Controller == nil:
+			return owner(pod) + " has no controller to replace it"
+		case pod.Controller.Kind == "Job":
+			return owner(pod) + " is running on it"
+		case !movable:
+			return owner(pod) + " would not replace its pod on another MCN"
+		}
+	}
+	return ""
+}
+
+// keepsData says how a pod keeps data on its machine, or is empty. DaemonSets are left aside.
+func keepsData(pod *weights.Pod) string {
+	if pod.Daemon() {
+		return ""
+	}
+	for i := range pod.Spec.Volumes {
+		volume := &pod.Spec.Volumes[i]
+		writes := func(c corev1.Container) bool {
+			return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly })
+		}
+		switch {
+		case weights.Persistent(volume):
+			return "has a persistent volume"
+		case volume.HostPath != nil && (slices.ContainsFunc(pod.Spec.Containers, writes) || slices.ContainsFunc(pod.Spec.InitContainers, writes)):
+			return "writes to the host path " + volume.HostPath.Path
+		}
+	}
+	return ""
+}
+
+// budgetSpent names a PodDisruptionBudget that allows none of the pods to move, or is empty.
+func (p *pass) budgetSpent(pods []*weights.Pod) string {
+	for _, budget := range state.List[*policyv1.PodDisruptionBudget](p.d, "") {
+		if budget.Status.DisruptionsAllowed > 0 {
+			continue
+		}
+		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+		if err == nil && slices.ContainsFunc(pods, func(pod *weights.Pod) bool {
+			return pod.Namespace == budget.Namespace && !pod.Daemon() && pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels))
+		}) {
+			return fmt.Sprintf("PodDisruptionBudget %s allows no disruption", state.KeyOf(budget))
+		}
+	}
+	return ""
+}
+
+// soleImage names an imported image that the machine holds and no staying MCN does, or is empty.
+func (p *pass) soleImage(m *machine) string {
+	stays := func(id string) bool {
+		member := p.members[id]
+		if member == nil || member == m.member {
+			return false
+		}
+		node := p.board.Node(member.Spec.NodeName)
+		return node != nil && !weights.Leaving(node.Node)
+	}
+	for _, image := range state.List[*api.Image](p.d, "") {
+		if holders := image.Status.Holders; slices.Contains(holders, m.member.Name) && !slices.ContainsFunc(holders, stays) {
+			return image.Spec.Reference
+		}
+	}
+	return ""
+}

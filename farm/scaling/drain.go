@@ -1,0 +1,138 @@
+package scaling
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// markDraining cordons and taints a Node, and reports whether that changed it.
+func markDraining(node *corev1.Node) bool {
+	changed := !node.Spec.Unschedulable
+	node.Spec.Unschedulable = true
+	if !lookup.NodeDraining(node) {
+		node.Spec.Taints, changed = append(node.Spec.Taints, corev1.Taint{Key: api.TaintDraining, Effect: corev1.TaintEffectNoSchedule}), true
+	}
+	return changed
+}
+
+func (p *pass) startDrain(m *machine, reason string) {
+	m.status.Phase, m.status.Message, m.status.SpareSince = api.MachineDraining, reason, nil
+	m.status.Cordoned = !m.node.Spec.Unschedulable
+	editNode(p.d, m.node.Name, reason, markDraining)
+	p.decide(api.ActionRetire, m.Name, reason)
+}
+
+// reconsiderDrains cancels a drain whose MCN is needed again, and reports whether it did. It runs
+// before every step of every drain. Further drains are judged in the next pass, with that MCN back.
+func (p *pass) reconsiderDrains() bool {
+	for _, m := range p.machines {
+		if m.status.Phase != api.MachineDraining || m.node == nil || lookup.NodeLost(m.node.Node) {
+			continue
+		}
+		if reason := p.neededAgain(m); reason != "" {
+			p.cancelDrain(m, reason)
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pass) neededAgain(m *machine) string {
+	if reason := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.pods)); reason != "" {
+		return reason
+	}
+	if surplus(m.set) >= 0 {
+		return ""
+	}
+	if m.set.size.staying-m.set.size.lost < m.set.min {
+		return "its NodeSet is below its minimum"
+	}
+	for _, pod := range p.homeless {
+		if pod.Overflow && slices.ContainsFunc(m.pods, func(old *weights.Pod) bool { return old.Workload() == pod.Workload() }) {
+			return "no other MCN can take a pod of " + owner(pod)
+		}
+	}
+	return p.wantsAnother(m.set)
+}
+
+func (p *pass) cancelDrain(m *machine, reason string) {
+	editNode(p.d, m.node.Name, reason, func(node *corev1.Node) bool {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.TaintDraining })
+		node.Spec.Unschedulable = node.Spec.Unschedulable && !m.status.Cordoned
+		if m.status.Excluded {
+			delete(node.Labels, corev1.LabelNodeExcludeBalancers)
+		}
+		return true
+	})
+	m.status.Phase, m.status.Message, m.status.Cordoned, m.status.Excluded = api.MachineRunning, reason, false, false
+	p.decide(api.ActionKeep, m.Name, reason)
+}
+
+// advanceDrains takes each draining MCN as far as it can go. One leaves at a time, as each may have a vote to hand over.
+func (p *pass) advanceDrains() {
+	someoneLeaves := false
+	for _, member := range p.members {
+		someoneLeaves = someoneLeaves || p.board.Node(member.Spec.NodeName) == nil
+	}
+	for _, m := range p.machines {
+		switch {
+		case m.status.Phase != api.MachineDraining || (m.node != nil && lookup.NodeLost(m.node.Node)):
+		case m.node == nil || m.node.DeletionTimestamp != nil:
+			m.status.Message = "it is leaving the farm"
+		default:
+			if m.status.Message = p.drainStep(m); m.status.Message != "" {
+				continue
+			}
+			if m.status.Message = "it waits for another MCN to leave first"; !someoneLeaves {
+				p.deleteNode(m)
+				someoneLeaves = true
+			}
+		}
+	}
+}
+
+// drainStep takes the next step of a drain, and says what the drain waits for. It is empty when the MCN may leave.
+func (p *pass) drainStep(m *machine) (waitsFor string) {
+	editNode(p.d, m.node.Name, "its machine is being retired", markDraining)
+	stopping := false
+	for _, pod := range m.pods {
+		if !pod.Daemon() && pod.DeletionTimestamp == nil {
+			return "it waits for its pods to be replaced on other MCNs"
+		}
+		stopping = stopping || !pod.Daemon()
+	}
+	if _, excluded := m.node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
+		m.status.Excluded = true
+		editNode(p.d, m.node.Name, "its pods have been replaced", func(node *corev1.Node) bool {
+			metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
+			return true
+		})
+		return "it is being taken out of the balancer"
+	}
+	switch image := p.soleImage(m); {
+	case p.spec.Balancer != nil && lookup.Farm(p.d).Status.Balancer.Nodes[m.node.Name] != api.BalancerDetached:
+		return "it waits for the balancer to drain its connections"
+	case stopping:
+		return "it waits for its pods to stop"
+	case image != "":
+		return "it waits for another MCN to copy the image " + image
+	}
+	return ""
+}
+
+func (p *pass) deleteNode(m *machine) {
+	// An image that is imported on the MCN at this moment would be lost with it.
+	p.d.DependOnAll(&api.Image{})
+	m.status.Message = "it is leaving the farm"
+	if _, _, err := registry.Delete(p.d, m.node.Node, metav1.DeleteOptions{}, "it has been drained"); err != nil {
+		m.status.Message = "its Node cannot be deleted: " + err.Error()
+	}
+}

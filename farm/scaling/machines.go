@@ -1,0 +1,169 @@
+package scaling
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+const (
+	// silenceLimit is how long an MCN may be lost before its machine is terminated.
+	silenceLimit = 10 * time.Minute
+	// A NodeSet waits firstBackoff after a failed launch, and twice as long after each further one.
+	firstBackoff, longestBackoff = 10 * time.Second, 30 * time.Minute
+	// backoffMemory is how long after its end a back-off still shows, and lengthens the next.
+	backoffMemory = time.Hour
+)
+
+// tendMachines retires the records of machines that left, never came or fell silent, and reports whether there were any.
+func (p *pass) tendMachines() (retired bool) {
+	p.learnFromJoins()
+	for _, m := range p.machines {
+		if m.node != nil && !lookup.NodeLost(m.node.Node) {
+			m.status.HoldsData = slices.ContainsFunc(m.pods, func(pod *weights.Pod) bool { return keepsData(pod) != "" })
+		}
+		switch {
+		case m.status.Phase == api.MachineRetired:
+			continue
+		case m.status.Phase == api.MachineLaunching:
+			p.tendLaunching(m)
+		case m.member == nil:
+			retire(&m.status, "it has left the farm")
+		case m.node != nil && lookup.NodeLost(m.node.Node):
+			p.tendSilent(m)
+		}
+		retired = retired || m.status.Phase == api.MachineRetired
+	}
+	return retired
+}
+
+func retire(status *api.MachineStatus, reason string) {
+	status.Phase, status.Message, status.SpareSince = api.MachineRetired, reason, nil
+}
+
+func (p *pass) abandon(m *machine, reason string) {
+	retire(&m.status, reason)
+	p.decide(api.ActionAbandon, m.Name, reason)
+}
+
+func (p *pass) tendLaunching(m *machine) {
+	timeout := p.spec.JoinTimeout.Duration
+	if p.halted() != "" || !p.due(m.CreationTimestamp.Add(timeout)) {
+		return
+	}
+	failure := fmt.Sprintf("did not join within %s", timeout)
+	if m.status.Error != "" {
+		failure += ": " + m.status.Error
+	}
+	p.abandon(m, "it "+failure)
+	if m.set != nil {
+		m.set.status.Backoff = backOff(m.set.status.Backoff, m.Machine, p.d.Now, "a machine "+failure)
+	}
+}
+
+// backOff counts the machines of one attempt as one failure.
+func backOff(last *api.Backoff, failed *api.Machine, now time.Time, reason string) *api.Backoff {
+	failures := int32(1)
+	if last != nil {
+		if failed.CreationTimestamp.Before(&last.Until) {
+			return last
+		}
+		failures += last.Failures
+	}
+	return &api.Backoff{Failures: failures, Until: stamp(now.Add(min(firstBackoff<<min(failures-1, 16), longestBackoff))), Reason: reason}
+}
+
+func (p *pass) tendSilent(m *machine) {
+	m.status.SpareSince = nil
+	switch {
+	case p.notRetirable(m) != "":
+		m.status.Message = p.notRetirable(m)
+	case m.status.HoldsData || p.soleImage(m) != "":
+		m.status.Message = "it is silent but holds data, so it is kept until the cloud says that it is gone or its Node is deleted"
+	case 2*int(p.size.lost) >= len(p.board.Nodes):
+		m.status.Message = "half the farm or more is silent, so it is kept until the cloud says that it is gone or its Node is deleted"
+	case p.due(lookup.NodeReadiness(m.node.Node).LastTransitionTime.Add(silenceLimit)):
+		p.abandon(m, fmt.Sprintf("it has been silent for %s", silenceLimit))
+		editNode(p.d, m.node.Name, "its machine is to be terminated", markDraining)
+	default:
+		m.status.Message = fmt.Sprintf("it is silent, and will be terminated after %s of that", silenceLimit)
+	}
+}
+
+// learnFromJoins ends a set's back-off once a later machine joins, and notes how large its machines
+// really are, so that a pod that fits only the offered size does not launch one machine after another.
+func (p *pass) learnFromJoins() {
+	for _, m := range p.machines {
+		s := m.set
+		if s == nil || m.node == nil || m.Spec.Cloud == "" {
+			continue
+		}
+		if backoff := s.status.Backoff; backoff != nil && !m.CreationTimestamp.Before(&backoff.Until) {
+			s.status.Backoff = nil
+		}
+		if offering := s.status.Offering; offering != nil && offering.Cloud == m.Spec.Cloud && offering.InstanceType == m.Spec.InstanceType {
+			s.status.Capacity = m.node.Status.Capacity
+		}
+	}
+	for _, s := range p.sets {
+		s.status.Capacity = maps.Clone(s.status.Capacity)
+		delete(s.status.Capacity, api.ResourceUnits)
+		if backoff := s.status.Backoff; backoff != nil && p.due(backoff.Until.Add(p.spec.JoinTimeout.Duration+backoffMemory)) {
+			s.status.Backoff = nil
+		}
+	}
+}
+
+// Refused records that the cloud will not launch a machine, and backs its NodeSet off so that another is tried.
+func Refused(d *state.Draft, m *api.Machine, cause string) {
+	reason := "the cloud refused: " + cause
+	if set := state.Get[*api.NodeSet](d, "", m.Spec.NodeSet); set != nil {
+		set = state.Edit(set)
+		set.Status.Backoff = backOff(set.Status.Backoff, m, d.Now, reason)
+		d.Put(set, reason)
+	}
+	abandon(d, m, reason)
+}
+
+// Gone records that a silent machine is no longer in the cloud's list.
+func Gone(d *state.Draft, m *api.Machine) {
+	abandon(d, m, "it is silent, and the cloud says that it is gone")
+}
+
+func abandon(d *state.Draft, m *api.Machine, reason string) {
+	m = state.Edit(m)
+	retire(&m.Status, reason)
+	m.Status.Error = ""
+	d.Put(m, reason)
+	record(d, api.Decision{Time: stamp(d.Now), Action: api.ActionAbandon, Machine: m.Name, Reason: reason})
+}
+
+// Terminated drops the record of a machine that the cloud has destroyed. Only now does a
+// lost MCN's Node go, which is what lets its stateful pods start elsewhere.
+func Terminated(d *state.Draft, m *api.Machine) {
+	const reason = "the cloud has terminated the machine"
+	if node := NodeOf(d, m); node != nil {
+		d.Remove(node, reason)
+	}
+	d.Remove(m, reason)
+	if m.Status.ProviderID != "" || m.Status.MemberID != "" {
+		record(d, api.Decision{Time: stamp(d.Now), Action: api.ActionTerminate, Machine: m.Name, Reason: m.Status.Message})
+	}
+}
+
+// NodeOf returns a machine's Node, or nil. It goes by the member's ID, as another MCN may have taken the name.
+func NodeOf(r state.Reader, m *api.Machine) *corev1.Node {
+	member := state.Get[*api.Member](r, "", m.Status.MemberID)
+	if member == nil {
+		return nil
+	}
+	return state.Get[*corev1.Node](r, "", member.Spec.NodeName)
+}

@@ -1,0 +1,150 @@
+package scaling
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// maxPodWrites bounds the pods in one commit. The rest follow in the next.
+const maxPodWrites = 1000
+
+// reasonOutOfUnits ends a pod that names a full MCN, as Kubernetes' OutOfcpu does.
+const reasonOutOfUnits = "OutOf" + string(api.ResourceUnits)
+
+// podWriter keeps a draft's pod writes under maxPodWrites. A pod that the draft already holds costs nothing more.
+type podWriter struct {
+	d       *state.Draft
+	written map[*corev1.Pod]bool
+	waiting bool
+}
+
+func newPodWriter(d *state.Draft) *podWriter {
+	w := &podWriter{d: d, written: map[*corev1.Pod]bool{}}
+	for entry := range d.Entries(d.Schema().TypeOf(&corev1.Pod{}), "") {
+		pod := entry.Object().(*corev1.Pod)
+		if entry.Revision() == 0 {
+			w.written[pod] = true
+		}
+		w.waiting = w.waiting || weights.Waits(pod)
+	}
+	return w
+}
+
+// edit returns a copy of the pod to change and Put, or nil when the commit is full.
+func (w *podWriter) edit(pod *corev1.Pod) *corev1.Pod {
+	if !w.written[pod] && len(w.written) >= maxPodWrites {
+		return nil
+	}
+	w.written[pod] = true
+	return state.Edit(pod)
+}
+
+// planPlacement gives an MCN to each waiting pod that fits one.
+func planPlacement(d *state.Draft) {
+	w := newPodWriter(d)
+	if !w.waiting {
+		return
+	}
+	board := weights.NewBoard(d)
+	pods := slices.DeleteFunc(board.Waiting, func(p *weights.Pod) bool { return weights.Held(p.Pod) != "" })
+	board.Place(pods)
+	for _, p := range pods {
+		// A pod with a controller waits instead of failing, or its controller would make failed pods without end.
+		rejected := p.Node == nil && p.Controller == nil && lacksUnits(p, board.Node(p.Pinned))
+		if p.Node == nil && !rejected {
+			continue
+		}
+		pod := w.edit(p.Pod)
+		switch {
+		case pod == nil:
+			// Going on would let later pods overtake this one, and they may depend on it.
+			return
+		case rejected:
+			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, reasonOutOfUnits, board.Explain(p)
+			d.Put(pod, pod.Status.Message)
+			events.Warning(d, pod, reasonOutOfUnits, pod.Status.Message)
+		default:
+			bind(d, pod, p)
+		}
+	}
+}
+
+func lacksUnits(p *weights.Pod, n *weights.Node) bool {
+	return n != nil && n.Used+n.Weigh(p.Demand) > n.Limit(p)
+}
+
+func bind(d *state.Draft, pod *corev1.Pod, placed *weights.Pod) {
+	pod.Spec.NodeName = placed.Node.Name
+	setScheduled(d, pod, corev1.PodCondition{Status: corev1.ConditionTrue})
+	message := fmt.Sprintf("Assigned %s to %s, where it takes %s", state.KeyOf(pod), pod.Spec.NodeName, weights.Count(placed.Weight, "unit"))
+	d.Put(pod, message)
+	events.Normal(d, pod, "Scheduled", message)
+}
+
+func setScheduled(d *state.Draft, pod *corev1.Pod, condition corev1.PodCondition) {
+	condition.Type, condition.LastTransitionTime = corev1.PodScheduled, stamp(d.Now)
+	for i, old := range pod.Status.Conditions {
+		if old.Type == corev1.PodScheduled {
+			if old.Status == condition.Status {
+				condition.LastTransitionTime = old.LastTransitionTime
+			}
+			pod.Status.Conditions[i] = condition
+			return
+		}
+	}
+	pod.Status.Conditions = append(pod.Status.Conditions, condition)
+}
+
+// explainWaiting says why each of board.Waiting has no MCN. It is empty for one that is about to get one.
+func explainWaiting(board *weights.Board) []string {
+	refusals := make([]string, len(board.Waiting))
+	var last *weights.Pod
+	var refusal string
+	for i, pod := range board.Waiting {
+		if refusals[i] = weights.Held(pod.Pod); refusals[i] != "" {
+			continue
+		}
+		if last == nil || !weights.Alike(pod, last) {
+			last, refusal = pod, board.Explain(pod)
+		}
+		refusals[i] = refusal
+	}
+	return refusals
+}
+
+// reportWaiting tells each waiting pod why it has no MCN, and what the farm is doing about it.
+func (p *pass) reportWaiting(refusals []string) {
+	if len(refusals) == 0 {
+		return
+	}
+	w := newPodWriter(p.d)
+	for i, waiting := range p.board.Waiting {
+		condition := corev1.PodCondition{
+			Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable,
+			Message: strings.TrimSpace(refusals[i] + " " + p.outlook[waiting]),
+		}
+		gated := len(waiting.Spec.SchedulingGates) > 0
+		if gated {
+			condition.Reason = corev1.PodReasonSchedulingGated
+		}
+		if refusals[i] == "" || lookup.PodCondition(waiting.Pod, corev1.PodScheduled).Message == condition.Message {
+			continue
+		}
+		if pod := w.edit(waiting.Pod); pod != nil {
+			setScheduled(p.d, pod, condition)
+			p.d.Put(pod, condition.Message)
+			if !gated {
+				events.Warning(p.d, pod, "FailedScheduling", condition.Message)
+			}
+		}
+	}
+}

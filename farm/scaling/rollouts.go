@@ -1,0 +1,104 @@
+package scaling
+
+import (
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// rollout is a Deployment that has more pods than it will end with.
+type rollout struct {
+	newest *appsv1.ReplicaSet
+	// surge is how many more.
+	surge int32
+	// placed are the new pods that have an MCN on the board.
+	placed []*weights.Pod
+}
+
+func revision(rs *appsv1.ReplicaSet) int {
+	n, _ := strconv.Atoi(rs.Annotations["deployment.kubernetes.io/revision"]) // one without a revision is the oldest
+	return n
+}
+
+func replicas(count *int32) int32 {
+	if count == nil {
+		return 1
+	}
+	return *count
+}
+
+func (p *pass) loadRollouts() {
+	byDeployment := map[types.UID]*rollout{}
+	for _, rs := range state.List[*appsv1.ReplicaSet](p.d, "") {
+		owner := metav1.GetControllerOfNoCopy(rs)
+		if owner == nil || replicas(rs.Spec.Replicas) == 0 {
+			continue
+		}
+		r := byDeployment[owner.UID]
+		if r == nil {
+			r = &rollout{newest: rs}
+			byDeployment[owner.UID] = r
+		}
+		if r.surge += replicas(rs.Spec.Replicas); revision(rs) > revision(r.newest) {
+			r.newest = rs
+		}
+	}
+	byNewest := map[types.UID]*rollout{}
+	for _, deployment := range state.List[*appsv1.Deployment](p.d, "") {
+		if r := byDeployment[deployment.UID]; r != nil && r.surge > replicas(deployment.Spec.Replicas) {
+			r.surge -= replicas(deployment.Spec.Replicas)
+			p.rollouts, byNewest[r.newest.UID] = append(p.rollouts, r), r
+		}
+	}
+	if len(p.rollouts) == 0 {
+		return
+	}
+	for _, node := range p.board.Nodes {
+		for _, pod := range node.Pods {
+			if r := byNewest[pod.Workload()]; r != nil && !node.Leaving && pod.DeletionTimestamp == nil {
+				r.placed = append(r.placed, pod)
+			}
+		}
+	}
+}
+
+// deferSurge drops surge pods from the homeless. While a new pod is starting, an old one is about to make
+// room for the next. A rollout with none starting is stuck, and keeps one pod to buy a machine with.
+func (p *pass) deferSurge() {
+	for _, r := range p.rollouts {
+		var own []*weights.Pod
+		for _, pod := range p.homeless {
+			if pod.Workload() == r.newest.UID {
+				own = append(own, pod)
+			}
+		}
+		keep := max(len(own)-int(r.surge), 0)
+		if len(r.placed) <= int(r.newest.Status.AvailableReplicas) {
+			keep = min(max(keep, 1), len(own))
+		}
+		for _, pod := range own[keep:] {
+			p.outlook[pod] = outlookRollout
+			r.surge--
+		}
+		p.homeless = slices.DeleteFunc(p.homeless, func(pod *weights.Pod) bool { return p.outlook[pod] == outlookRollout })
+	}
+}
+
+// surgeByNode returns the units on each MCN that rollouts will give back.
+func (p *pass) surgeByNode() map[*weights.Node]int64 {
+	units := map[*weights.Node]int64{}
+	for _, r := range p.rollouts {
+		// Which old pods will go is not known, so the youngest new ones stand for them.
+		slices.SortStableFunc(r.placed, func(a, b *weights.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+		for _, pod := range r.placed[:min(len(r.placed), int(r.surge))] {
+			units[pod.Node] += pod.Weight
+		}
+	}
+	return units
+}

@@ -1,0 +1,85 @@
+// Package scaling holds the planners that place pods and decide which machines the farm
+// launches and retires. They only write records: package launcher calls the cloud.
+package scaling
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// Planners go after those that make pods, so that a pod is placed in the commit that creates it.
+func Planners() []state.Planner {
+	return []state.Planner{
+		{Name: "units", Plan: planUnits},
+		{Name: "placement", Plan: planPlacement},
+		{Name: "scaling", Plan: planScaling},
+	}
+}
+
+// pass is one run of the scaling planner.
+type pass struct {
+	d    *state.Draft
+	spec *api.FarmSpec
+	// board starts as the farm is, and becomes what the farm is heading for.
+	board *weights.Board
+	fleet
+
+	daemons  []*weights.Pod
+	rollouts []*rollout
+	// homeless are the pods that get no MCN, even once everything under way has happened.
+	homeless []*weights.Pod
+	// outlook says what the farm does for each pod that waits.
+	outlook   map[*weights.Pod]string
+	decisions []api.Decision
+}
+
+func planScaling(d *state.Draft) {
+	p := &pass{d: d, spec: &lookup.Farm(d).Spec, board: weights.NewBoard(d), outlook: map[*weights.Pod]string{}}
+	refusals := explainWaiting(p.board)
+	p.loadFleet()
+	defer p.save()
+	if p.tendMachines() {
+		return
+	}
+	p.lookAhead()
+	if p.reconsiderDrains() {
+		return
+	}
+	p.grow()
+	if p.shrink() {
+		return
+	}
+	p.advanceDrains()
+	p.reportWaiting(refusals)
+	p.reportSets()
+}
+
+// halted says why the farm neither launches nor retires, or is empty.
+func (p *pass) halted() string {
+	switch {
+	case p.spec.Cloud == nil:
+		return "the farm has no cloud"
+	case p.spec.Paused:
+		return "scaling is paused"
+	}
+	return ""
+}
+
+// due reports whether a time has come, and otherwise asks to run again when it does.
+func (p *pass) due(t time.Time) bool {
+	p.d.WakeAt(t)
+	return !p.d.Now.Before(t)
+}
+
+func (p *pass) decide(action, machine, reason string) {
+	p.decisions = append(p.decisions, api.Decision{Time: stamp(p.d.Now), Action: action, Machine: machine, Reason: reason})
+}
+
+// stamp is a time as the ledger stores it.
+func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
