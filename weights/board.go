@@ -200,3 +200,8 @@ func (n *Node) Limit(p *Pod) int64 {
 	}
 	return n.Threshold
 }
+
+// Units is the MCN's use and size.
+func (n *Node) Units() api.Units {
+	return api.Units{Used: n.Used, Threshold: n.Threshold, Capacity: n.Capacity}
+}

@@ -1,0 +1,206 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/scaling"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+const (
+	maxJoinAddresses = 5
+	maxUnknown       = 50
+)
+
+var errStillListed = errors.New("the cloud still lists the machine")
+
+func awaitsLaunch(m *api.Machine) bool {
+	return m.Status.Phase == api.MachineLaunching && m.Status.ProviderID == ""
+}
+
+func retired(m *api.Machine) bool { return m.Status.Phase == api.MachineRetired }
+
+type machineCall func(context.Context, cloud.Cloud, *state.View, *api.Machine) error
+
+// onMachine makes a call only if the agreed state still asks for it, so a leader that has been cut off spends nothing.
+func (t *term) onMachine(name string, needed func(*api.Machine) bool, call machineCall) func(context.Context) error {
+	return func(ctx context.Context) error {
+		view, err := t.store.Sync(ctx)
+		if err != nil {
+			return err
+		}
+		m := state.Get[*api.Machine](view, "", name)
+		if m == nil || !needed(m) || lookup.Farm(view).Spec.Paused {
+			return nil
+		}
+		c, err := t.Open(view, t.backend)
+		if err == nil {
+			err = call(ctx, c, view, m)
+		}
+		if err == nil || errors.Is(err, errStillListed) {
+			return err
+		}
+		return errors.Join(err, t.update(ctx, name, func(d *state.Draft, m *api.Machine) {
+			if needed(m) && m.Status.Error != err.Error() {
+				m.Status.Error = err.Error()
+				d.Put(m, "a call to the cloud failed")
+			}
+		}))
+	}
+}
+
+// update gives change a copy of a machine, if there still is one.
+func (t *term) update(ctx context.Context, name string, change func(*state.Draft, *api.Machine)) error {
+	return t.store.Update(ctx, func(d *state.Draft) error {
+		if m := state.Get[*api.Machine](d, "", name); m != nil {
+			change(d, state.Edit(m))
+		}
+		return nil
+	})
+}
+
+func (t *term) launch(ctx context.Context, c cloud.Cloud, view *state.View, m *api.Machine) error {
+	launched, err := c.Launch(ctx, cloud.LaunchRequest{
+		Name: m.Name, Type: m.Spec.InstanceType, FarmID: lookup.Farm(view).Status.ID,
+		Labels: m.Spec.NodeLabels, Join: joinAddresses(view), Token: t.Token(m),
+	})
+	switch {
+	case err == nil:
+		t.Log.Info("launched a machine", "machine", m.Name, "type", m.Spec.InstanceType, "id", launched.ID)
+		return t.update(ctx, m.Name, func(d *state.Draft, m *api.Machine) { adopt(d, m, launched.ID) })
+	case cloud.Refused(err):
+		t.Log.Warn("the cloud refused a launch", "machine", m.Name, "error", err)
+		return t.update(ctx, m.Name, func(d *state.Draft, m *api.Machine) {
+			if awaitsLaunch(m) {
+				scaling.Refused(d, m, err.Error())
+			}
+		})
+	}
+	return err
+}
+
+func adopt(d *state.Draft, m *api.Machine, id string) {
+	m.Status.ProviderID, m.Status.Error = id, ""
+	d.Put(m, "the cloud confirmed it")
+}
+
+// joinAddresses names the members that are likeliest to be there when the machine has booted.
+func joinAddresses(view *state.View) (addresses []string) {
+	doubtful := func(m *api.Member) int {
+		if node := state.Get[*corev1.Node](view, "", m.Spec.NodeName); node != nil && lookup.NodeReady(node) && !weights.Leaving(node) {
+			return 0
+		}
+		return 1
+	}
+	members := state.List[*api.Member](view, "")
+	slices.SortFunc(members, func(a, b *api.Member) int {
+		return cmp.Or(doubtful(a)-doubtful(b), cmp.Compare(a.Spec.Order, b.Spec.Order))
+	})
+	for _, member := range members[:min(len(members), maxJoinAddresses)] {
+		addresses = append(addresses, member.Spec.Address.String())
+	}
+	return addresses
+}
+
+// terminate keeps the record until the cloud stops listing the machine, because that is the proof that its pods no longer run.
+func (t *term) terminate(ctx context.Context, c cloud.Cloud, view *state.View, m *api.Machine) error {
+	farmID := lookup.Farm(view).Status.ID
+	if err := c.Terminate(ctx, cloud.TerminateRequest{FarmID: farmID, Name: m.Name, ID: m.Status.ProviderID}); err != nil {
+		return err
+	}
+	listed, err := c.List(ctx, cloud.ListRequest{FarmID: farmID})
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(listed, func(c cloud.Machine) bool { return same(m, c) }) {
+		return errStillListed
+	}
+	t.Log.Info("terminated a machine", "machine", m.Name, "reason", m.Status.Message)
+	return t.update(ctx, m.Name, scaling.Terminated)
+}
+
+func same(m *api.Machine, listed cloud.Machine) bool {
+	return m != nil && m.Name == listed.Name && (m.Status.ProviderID == "" || m.Status.ProviderID == listed.ID)
+}
+
+func (t *term) describe(ctx context.Context) error {
+	var offerings []cloud.Offering
+	c, err := t.Open(t.store.View(), t.backend)
+	if err == nil {
+		offerings, err = c.Offerings(ctx)
+	}
+	return errors.Join(err, t.store.Update(ctx, func(d *state.Draft) error {
+		scaling.Offered(d, t.backend.Name, offerings, err)
+		return nil
+	}))
+}
+
+// survey compares the cloud's list with the ledger's.
+func (t *term) survey(ctx context.Context) error {
+	before := t.store.View()
+	var listed []cloud.Machine
+	c, err := t.Open(before, t.backend)
+	if err == nil {
+		listed, err = c.List(ctx, cloud.ListRequest{FarmID: lookup.Farm(before).Status.ID})
+	}
+	return errors.Join(err, t.store.Update(ctx, func(d *state.Draft) error {
+		status := lookup.Farm(d).Status.Cloud
+		if err != nil {
+			status.Error = err.Error()
+		} else {
+			status = api.CloudStatus{Unknown: reconcile(d, before, listed)}
+		}
+		if farm := lookup.Farm(d); !reflect.DeepEqual(status, farm.Status.Cloud) {
+			farm = state.Edit(farm)
+			farm.Status.Cloud = status
+			d.Put(farm, "the cloud's answer changed")
+		}
+		return nil
+	}))
+}
+
+// reconcile adopts machines whose launch was never confirmed, retires those that are gone, and returns those with no record.
+// The list was made at some moment between before and the draft, so only what holds in both is believed.
+func reconcile(d *state.Draft, before *state.View, listed []cloud.Machine) (unknown []string) {
+	present := map[string]bool{}
+	for _, c := range listed {
+		switch m := state.Get[*api.Machine](d, "", c.Name); {
+		case same(m, c):
+			if present[m.Name] = true; m.Status.ProviderID == "" {
+				adopt(d, state.Edit(m), c.ID)
+			}
+		case m != nil || !same(state.Get[*api.Machine](before, "", c.Name), c):
+			unknown = append(unknown, fmt.Sprintf("%s (%s)", c.Name, c.ID))
+		}
+	}
+	spec := &lookup.Farm(d).Spec
+	for _, m := range state.List[*api.Machine](d, "") {
+		// Silence is required too: a list that is wrong must not cost the farm a working MCN.
+		if !present[m.Name] && !retired(m) && !spec.Paused && scaling.Ours(spec, m) && silent(before, m.Name) && silent(d, m.Name) {
+			scaling.Gone(d, m)
+		}
+	}
+	slices.Sort(unknown)
+	return unknown[:min(len(unknown), maxUnknown)]
+}
+
+// silent reports whether a machine that the cloud once confirmed has a lost Node.
+func silent(r state.Reader, name string) bool {
+	m := state.Get[*api.Machine](r, "", name)
+	if m == nil || m.Status.ProviderID == "" {
+		return false
+	}
+	node := scaling.NodeOf(r, m)
+	return node != nil && lookup.NodeLost(node)
+}

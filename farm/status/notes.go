@@ -1,0 +1,74 @@
+package status
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+type notepad []api.Note
+
+func (n *notepad) add(code string, severity api.Severity, format string, args ...any) {
+	*n = append(*n, api.Note{Code: code, Severity: severity, Message: fmt.Sprintf(format, args...)})
+}
+
+func notes(r state.Reader, report *api.Report) []api.Note {
+	pad := notepad{}
+	pad.membership(report)
+	farm := lookup.Farm(r)
+	if farm.Spec.Cloud != nil {
+		pad.cloud(r, farm)
+	}
+	if failure := farm.Status.Balancer.Error; farm.Spec.Balancer != nil && failure != "" {
+		pad.add("BalancerError", api.SeverityError, "The balancer is failing: %s", failure)
+	}
+	if farm.Spec.Paused {
+		pad.add("Paused", api.SeverityInfo, "Scaling is paused: no machine is launched or retired.")
+	}
+	return pad
+}
+
+func (n *notepad) membership(report *api.Report) {
+	if report.Leader == "" {
+		n.add("NoLeader", api.SeverityError, "%s is in touch with no leader, so this report may be out of date. "+
+			"Running pods carry on; writes, placement and scaling wait until a majority of the voters is back.", report.ReportedBy)
+	}
+	var voters []string
+	for _, node := range report.Nodes {
+		if node.Voter {
+			voters = append(voters, node.Name)
+		}
+		if node.Health == api.HealthLost {
+			n.add("NodeLost", api.SeverityWarning, "%s is silent. If it is gone for good, run `mcnctl delete node %[1]s`.", node.Name)
+		}
+	}
+	if len(report.Nodes) == 2 && len(voters) == 1 {
+		n.add("OneVoter", api.SeverityInfo, "A farm of two has one voter: while %s is down, writes, placement and scaling wait. A farm of three survives the loss of any MCN.", voters[0])
+	}
+}
+
+func (n *notepad) cloud(r state.Reader, farm *api.Farm) {
+	if failure := farm.Status.Cloud.Error; failure != "" {
+		n.add("CloudError", api.SeverityError, "The cloud is failing: %s", failure)
+	}
+	for _, m := range state.List[*api.Machine](r, "") {
+		if m.Status.Error != "" && (m.Status.Phase == api.MachineLaunching || m.Status.Phase == api.MachineRetired) {
+			n.add("CloudError", api.SeverityError, "The cloud is failing for the machine %s: %s", m.Name, m.Status.Error)
+		}
+	}
+	sets := state.List[*api.NodeSet](r, "")
+	if len(sets) == 0 {
+		n.add("NoNodeSet", api.SeverityWarning, "The farm has a cloud but no NodeSet, so it cannot launch machines.")
+	}
+	for _, set := range sets {
+		if set.Status.Message != "" && !farm.Spec.Paused {
+			n.add("NodeSetHeldBack", api.SeverityWarning, "NodeSet %s: %s", set.Name, set.Status.Message)
+		}
+	}
+	if unknown := farm.Status.Cloud.Unknown; len(unknown) > 0 {
+		n.add("UnknownMachines", api.SeverityWarning, "The cloud has machines with this farm's tag that the farm has no record of, and leaves alone: %s", strings.Join(unknown, ", "))
+	}
+}

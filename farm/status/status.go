@@ -1,0 +1,119 @@
+// Package status gives an account of the whole farm from one MCN's copy of the ledger.
+package status
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/farm/scaling"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// Viewpoint is what the reporting MCN knows beside the ledger.
+type Viewpoint struct {
+	NodeName string
+	// LeaderID is a member's ID, or empty when no leader is known.
+	LeaderID string
+	Now      time.Time
+}
+
+// Build makes a report. Its lists are never nil, so that scripts can always range over them.
+func Build(r state.Reader, from Viewpoint) api.Report {
+	farm := lookup.Farm(r)
+	report := api.Report{
+		Version: api.ReportVersion, Time: metav1.NewTime(from.Now), FarmID: farm.Status.ID, ReportedBy: from.NodeName,
+		Cloud: backendName(farm.Spec.Cloud), Balancer: backendName(farm.Spec.Balancer), Paused: farm.Spec.Paused, MaxNodes: *farm.Spec.MaxNodes,
+		Nodes: []api.NodeReport{}, NodeSets: []api.NodeSetReport{}, Pending: []api.PendingPod{}, Machines: []api.MachineReport{},
+		Decisions: append([]api.Decision{}, farm.Status.Decisions...),
+	}
+	members := map[string]*api.Member{}
+	for _, member := range state.List[*api.Member](r, "") {
+		if members[member.Spec.NodeName] = member; member.Name == from.LeaderID {
+			report.Leader = member.Spec.NodeName
+		}
+	}
+	board := weights.NewBoard(r)
+	for _, node := range board.Nodes {
+		n := describeNode(r, node, cmp.Or(members[node.Name], &api.Member{}))
+		if n.Leader = node.Name == report.Leader; farm.Spec.Balancer != nil {
+			n.Balancer = farm.Status.Balancer.Nodes[node.Name]
+		}
+		if report.Nodes = append(report.Nodes, n); n.Health != api.HealthLost {
+			report.Units.Used += n.Units.Used
+			report.Units.Threshold += n.Units.Threshold
+			report.Units.Capacity += n.Units.Capacity
+		}
+	}
+	for _, pod := range board.Waiting {
+		reason := cmp.Or(lookup.PodCondition(pod.Pod, corev1.PodScheduled).Message, "The pod waits for the leading MCN to place it.")
+		report.Pending = append(report.Pending, api.PendingPod{Namespace: pod.Namespace, Name: pod.Name, Since: pod.CreationTimestamp, Reason: reason})
+	}
+	for _, set := range state.List[*api.NodeSet](r, "") {
+		report.NodeSets = append(report.NodeSets, describeSet(&farm.Spec, set))
+	}
+	for _, m := range state.List[*api.Machine](r, "") {
+		if scaling.NodeOf(r, m) == nil {
+			report.Machines = append(report.Machines, api.MachineReport{
+				Name: m.Name, NodeSet: m.Spec.NodeSet, InstanceType: m.Spec.InstanceType,
+				Phase: m.Status.Phase, Since: m.CreationTimestamp, Message: cmp.Or(m.Status.Error, m.Status.Message),
+			})
+		}
+	}
+	report.Notes = notes(r, &report)
+	return report
+}
+
+func backendName(backend *api.Backend) string { return cmp.Or(backend, &api.Backend{}).Name }
+
+func describeNode(r state.Reader, node *weights.Node, member *api.Member) api.NodeReport {
+	n := api.NodeReport{
+		Name: node.Name, NodeSet: node.Labels[api.LabelNodeSet], InstanceType: node.Labels[api.LabelInstanceType],
+		Health: health(node.Node), Voter: member.Status.Voter, Units: node.Units(), Pods: []api.PodReport{},
+	}
+	if member.Spec.Address.IsValid() {
+		n.Address = member.Spec.Address.String()
+	}
+	if m := state.Get[*api.Machine](r, "", member.Spec.Machine); m != nil {
+		n.Launched, n.Message = true, m.Status.Message
+	}
+	if n.Health == api.HealthNotReady || (n.Health == api.HealthLost && n.Message == "") {
+		n.Message = lookup.NodeReadiness(node.Node).Message
+	}
+	for _, pod := range node.Pods {
+		n.Pods = append(n.Pods, api.PodReport{
+			Namespace: pod.Namespace, Name: pod.Name, Weight: pod.Weight, Ready: lookup.PodReady(pod.Pod), Terminating: pod.DeletionTimestamp != nil,
+		})
+	}
+	return n
+}
+
+func health(node *corev1.Node) api.Health {
+	switch {
+	case lookup.NodeLost(node):
+		return api.HealthLost
+	case !lookup.NodeReady(node):
+		return api.HealthNotReady
+	case lookup.NodeDraining(node):
+		return api.HealthDraining
+	case node.Spec.Unschedulable:
+		return api.HealthCordoned
+	}
+	return api.HealthReady
+}
+
+func describeSet(farm *api.FarmSpec, set *api.NodeSet) api.NodeSetReport {
+	s := api.NodeSetReport{
+		Name: set.Name, InstanceType: set.Spec.Template.Metadata.Labels[api.LabelInstanceType],
+		Desired: set.Status.Desired, Ready: set.Status.Ready, Message: set.Status.Message,
+	}
+	if s.Min, s.Max = scaling.Limits(farm, &set.Spec); set.Status.Offering != nil {
+		s.InstanceType = set.Status.Offering.InstanceType
+	}
+	return s
+}

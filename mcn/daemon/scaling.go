@@ -1,0 +1,29 @@
+package daemon
+
+import (
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/scaling"
+	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
+	"github.com/micro-cloud-node/mcn/farm/status"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+func wireScaling(n *node) error {
+	n.plan(scaling.Planners()...)
+	n.lead("launcher", (&launcher.Launcher{Open: n.openCloud, Token: n.joinToken, Log: n.log}).Run)
+
+	report := status.Handler(n.store, n.name, func() string { return n.ledger.Status().Leader })
+	n.farmMux.Handle("GET /farm/status", report)
+	n.statusMux.Handle("GET /status", report)
+	return nil
+}
+
+func (n *node) openCloud(r state.Reader, spec *api.Backend) (cloud.Cloud, error) {
+	client, err := backend.Open(r, n.config.BackendDir, spec)
+	if err != nil {
+		return nil, err
+	}
+	return cloud.Client{Backend: client}, nil
+}
