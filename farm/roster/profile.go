@@ -20,9 +20,6 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-// maxPods is what fits the /24 that each member gets.
-const maxPods = 250
-
 // Profile is what an MCN says of its machine, when it joins and at each start.
 type Profile struct {
 	NodeName string                `json:"nodeName"`
@@ -72,7 +69,7 @@ func (p Profile) describe(node *corev1.Node) {
 		node.Status.Capacity = corev1.ResourceList{}
 	}
 	maps.Copy(node.Status.Capacity, corev1.ResourceList{
-		corev1.ResourceCPU: p.CPU, corev1.ResourceMemory: p.Memory, corev1.ResourcePods: *resource.NewQuantity(maxPods, resource.DecimalSI),
+		corev1.ResourceCPU: p.CPU, corev1.ResourceMemory: p.Memory, corev1.ResourcePods: *resource.NewQuantity(api.MaxPods, resource.DecimalSI),
 	})
 	node.Status.Addresses = []corev1.NodeAddress{
 		{Type: corev1.NodeInternalIP, Address: p.Address.String()},

@@ -29,6 +29,9 @@ const (
 	DNSPort = 7953
 )
 
+// MaxPods is the most pods on one MCN: what fits the /24 that each member gets.
+const MaxPods = 250
+
 // DefaultDataDir is where mcnd keeps its state and writes its kubeconfig.
 const DefaultDataDir = "/var/lib/mcn"
 

@@ -34,6 +34,7 @@ var parts = []func(*node) error{
 	// workloads
 
 	// scaling
+	wireScaling,
 
 	// balancer
 
