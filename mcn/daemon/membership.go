@@ -124,6 +124,13 @@ func wireMembership(n *node) error {
 	n.metrics.MustRegister(
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "mcn_ledger_index", Help: "Index of the last entry in this MCN's copy of the ledger's log."},
 			func() float64 { return float64(n.ledger.Status().Index) }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "mcn_ledger_leading", Help: "1 on the MCN that leads the farm, and 0 on the others."},
+			func() float64 {
+				if n.ledger.Leading() == nil {
+					return 0
+				}
+				return 1
+			}),
 		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "mcn_peer_requests_total", Help: "Calls that this MCN has made to others, apart from gossip and the ledger's replication."},
 			func() float64 { return float64(n.roster.Network.RequestsSent()) }),
 	)

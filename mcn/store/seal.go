@@ -23,6 +23,9 @@ func (r *Replica) seal(writes []journal.Write) {
 func (r *Replica) unseal(changes []journal.Change) error {
 	for i := range changes {
 		change := &changes[i]
+		if r.schema.InBucket(change.Bucket) == nil {
+			continue
+		}
 		for _, value := range []*[]byte{&change.Value, &change.Previous} {
 			if len(*value) == 0 || (*value)[0] != sealedMark {
 				continue

@@ -1,0 +1,206 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/micro-cloud-node/mcn/farm/peer"
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// member is a real ledger on loopback, with a map for its replica.
+type member struct {
+	*Ledger
+	dir      string
+	others   *sync.Map
+	listener net.Listener
+	mux      *http.ServeMux
+
+	mu       sync.Mutex
+	values   map[string]string
+	revision uint64
+	applied  int
+}
+
+func start(t *testing.T, others *sync.Map, id, dir string, found bool) *member {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	m := &member{dir: dir, others: others, listener: listener, mux: http.NewServeMux()}
+	m.Ledger, err = Open(Config{Dir: dir, MemberID: id, Found: found, Network: m, Replica: m, Log: slog.New(slog.DiscardHandler)})
+	check(t, err)
+	m.Register(m.mux)
+	others.Store(id, m)
+	t.Cleanup(func() { _ = m.Close() })
+	return m
+}
+
+func (m *member) RaftListener() net.Listener { return m.listener }
+
+func (m *member) DialRaft(ctx context.Context, id string) (net.Conn, error) {
+	other, ok := m.others.Load(id)
+	if !ok {
+		return nil, peer.ErrUnreachable
+	}
+	return (&net.Dialer{}).DialContext(ctx, "tcp", other.(*member).listener.Addr().String())
+}
+
+func (m *member) RoundTrip(request *http.Request) (*http.Response, error) {
+	other, _ := m.others.Load(request.URL.Host)
+	recorder := httptest.NewRecorder()
+	other.(*member).mux.ServeHTTP(recorder, request)
+	return recorder.Result(), nil
+}
+
+func (m *member) Reset(content []journal.Change, revision uint64) error {
+	m.mu.Lock()
+	m.values = map[string]string{}
+	m.mu.Unlock()
+	return m.Apply(content, revision)
+}
+
+func (m *member) Apply(changes []journal.Change, revision uint64) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, change := range changes {
+		m.values[change.Name] = string(change.Value)
+	}
+	m.revision, m.applied = revision, m.applied+len(changes)
+	return nil
+}
+
+func (m *member) local(name string) (string, uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.values[name], m.revision
+}
+
+// read returns a value as of the latest acknowledged write.
+func (m *member) read(t *testing.T, name string) string {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		latest, err := m.Latest(t.Context())
+		if value, revision := m.local(name); err == nil && revision >= latest {
+			return value
+		}
+	}
+	t.Fatal("the member never caught up")
+	return ""
+}
+
+func key(name string) journal.Key { return journal.Key{Bucket: "things", Name: name} }
+
+func set(name, value string, conditions ...journal.Condition) journal.Txn {
+	return journal.Txn{Conditions: conditions, Writes: []journal.Write{{Key: key(name), Value: []byte(value)}}}
+}
+
+func (m *member) commit(t *testing.T, txn journal.Txn) uint64 {
+	t.Helper()
+	revision, err := m.Commit(t.Context(), txn)
+	check(t, err)
+	return revision
+}
+
+func TestConditionsDecideATransaction(t *testing.T) {
+	m := start(t, &sync.Map{}, "a", t.TempDir(), true)
+	first := m.commit(t, set("x", "1", journal.Condition{Key: key("x")}))
+	second := m.commit(t, set("y", "1", journal.Condition{Key: key(""), Revision: first}))
+	for name, condition := range map[string]journal.Condition{
+		"absence of what exists": {Key: key("x")},
+		"another revision":       {Key: key("x"), Revision: second},
+		"a changed bucket":       {Key: key(""), Revision: first},
+	} {
+		if _, err := m.Commit(t.Context(), set("x", "2", condition)); !errors.Is(err, journal.ErrConflict) {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+	if value, revision := m.local("x"); value != "1" || revision != second {
+		t.Errorf("refused writes left %q at revision %d", value, revision)
+	}
+}
+
+func TestARestartAppliesNothingTwice(t *testing.T) {
+	m := start(t, &sync.Map{}, "a", t.TempDir(), true)
+	m.commit(t, set("x", "1"))
+	check(t, m.raft.Snapshot().Error())
+	m.commit(t, set("x", "2"))
+	check(t, m.Close())
+
+	m = start(t, m.others, "a", m.dir, true)
+	if value, _ := m.local("x"); value != "2" {
+		t.Errorf("before any election the value is %q", value)
+	}
+	if revision := m.commit(t, set("y", "1")); revision != 3 || m.applied != 2 {
+		t.Errorf("the third write has revision %d, and the replica was told of %d changes", revision, m.applied)
+	}
+}
+
+func TestALateMemberCatchesUpFromASnapshotAndTakesTheLead(t *testing.T) {
+	a := start(t, &sync.Map{}, "a", t.TempDir(), true)
+	a.commit(t, set("gone", "1"))
+	a.commit(t, journal.Txn{Writes: []journal.Write{{Key: key("gone")}}})
+	kept := a.commit(t, set("kept", "1"))
+	settings := a.raft.ReloadableConfig()
+	settings.TrailingLogs = 0
+	check(t, a.raft.ReloadConfig(settings))
+	check(t, a.raft.Snapshot().Error())
+
+	b, term := start(t, a.others, "b", t.TempDir(), false), a.Leading()
+	check(t, term.Add("b"))
+	if b.read(t, "kept") != "1" || b.read(t, "gone") != "" {
+		t.Fatalf("the new member has %v", b.values)
+	}
+	if _, err := b.Commit(t.Context(), set("x", "0", journal.Condition{Key: key(""), Revision: kept - 1})); !errors.Is(err, journal.ErrConflict) {
+		t.Errorf("a forwarded conflict gave %v", err)
+	}
+	b.commit(t, set("x", "forwarded", journal.Condition{Key: key("kept"), Revision: kept}))
+
+	check(t, term.Promote("b"))
+	check(t, term.HandOver("b"))
+	_, err := b.AwaitTerm(t.Context())
+	check(t, err)
+	if _, err := term.Commit(t.Context(), set("x", "stale")); !errors.Is(err, journal.ErrNoLeader) {
+		t.Errorf("a deposed leader's plan gave %v", err)
+	}
+	if value := a.read(t, "x"); value != "forwarded" {
+		t.Errorf("the old leader reads %q", value)
+	}
+}
+
+func TestAnUnknownEntryStopsTheMember(t *testing.T) {
+	m := start(t, &sync.Map{}, "a", t.TempDir(), true)
+	m.commit(t, set("x", "1"))
+	check(t, m.raft.Apply([]byte{Protocol + 1}, 0).Error())
+	if err := m.Broken(t.Context()); err == nil || !strings.Contains(err.Error(), "newer release") {
+		t.Errorf("the cause is %v", err)
+	}
+}
+
+func TestANewerFormatIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	db, err := openApplied(path)
+	check(t, err)
+	check(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, numberBytes(storedFormat+1)) }))
+	check(t, db.Close())
+	if _, err := Open(Config{Dir: filepath.Dir(path)}); err == nil || !strings.Contains(err.Error(), "format 2") {
+		t.Errorf("the error is %v", err)
+	}
+}
