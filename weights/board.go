@@ -17,7 +17,7 @@ import (
 // Board is a working model of which pod is on which MCN. Moving things about on it changes no
 // object, so it serves both for real placement and for asking what would happen.
 type Board struct {
-	// Nodes are in the order in which they were added.
+	// Nodes are in order of age. Placement breaks ties for the older, as the younger is retired first.
 	Nodes []*Node
 	// Waiting holds the pods that had no MCN when the board was built, in the order of SortPods.
 	Waiting []*Pod
@@ -98,7 +98,9 @@ func Leaving(node *corev1.Node) bool {
 // NewBoard models the farm as it is. A terminating pod keeps its units until it is gone.
 func NewBoard(r state.Reader) *Board {
 	b := &Board{reader: r, spec: &lookup.Farm(r).Spec, byName: map[string]*Node{}}
-	for _, node := range state.List[*corev1.Node](r, "") {
+	nodes := state.List[*corev1.Node](r, "")
+	slices.SortStableFunc(nodes, func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	for _, node := range nodes {
 		b.AddNode(node)
 	}
 	for entry := range r.Entries(r.Schema().TypeOf(&corev1.Pod{}), "") {

@@ -94,6 +94,17 @@ func DemandOf(pod *corev1.Pod) Demand {
 	return Demand{Requests: SizeOf(podresource.PodRequests(pod, podresource.PodResourcesOptions{}))}
 }
 
+// Source says where the weight comes from: "annotation", "requests" or "default".
+func (d Demand) Source() string {
+	switch {
+	case d.Declared > 0:
+		return "annotation"
+	case d.Requests != Size{}:
+		return "requests"
+	}
+	return "default"
+}
+
 // Weigh returns the units that a demand takes on this machine.
 func (g Gauge) Weigh(d Demand) int64 {
 	switch {

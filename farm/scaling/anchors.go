@@ -7,10 +7,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/weights"
 )
@@ -89,12 +88,8 @@ func keepsData(pod *weights.Pod) string {
 // budgetSpent names a PodDisruptionBudget that allows none of the pods to move, or is empty.
 func (p *pass) budgetSpent(pods []*weights.Pod) string {
 	for _, budget := range state.List[*policyv1.PodDisruptionBudget](p.d, "") {
-		if budget.Status.DisruptionsAllowed > 0 {
-			continue
-		}
-		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-		if err == nil && slices.ContainsFunc(pods, func(pod *weights.Pod) bool {
-			return pod.Namespace == budget.Namespace && !pod.Daemon() && pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels))
+		if budget.Status.DisruptionsAllowed == 0 && slices.ContainsFunc(pods, func(pod *weights.Pod) bool {
+			return pod.Namespace == budget.Namespace && !pod.Daemon() && pod.DeletionTimestamp == nil && lookup.Selected(budget.Spec.Selector, pod.Labels)
 		}) {
 			return fmt.Sprintf("PodDisruptionBudget %s allows no disruption", state.KeyOf(budget))
 		}

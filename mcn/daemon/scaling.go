@@ -3,6 +3,7 @@ package daemon
 import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/scaling"
+	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
 	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/status"
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -17,6 +18,9 @@ func wireScaling(n *node) error {
 	report := status.Handler(n.store, n.name, func() string { return n.ledger.Status().Leader })
 	n.farmMux.Handle("GET /farm/status", report)
 	n.statusMux.Handle("GET /status", report)
+
+	forecaster := &forecast.Forecaster{Planners: func() []state.Planner { return n.planners }, Open: n.openCloud}
+	n.farmMux.Handle("POST /farm/plan", forecaster.Handler(n.store))
 	return nil
 }
 
