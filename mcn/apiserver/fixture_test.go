@@ -84,7 +84,9 @@ func unstarted(t testing.TB, objects ...state.Object) *fixture {
 	return f
 }
 
-func newFixture(t testing.TB, objects ...state.Object) *fixture { return unstarted(t, objects...).start() }
+func newFixture(t testing.TB, objects ...state.Object) *fixture {
+	return unstarted(t, objects...).start()
+}
 
 func (f *fixture) start() *fixture {
 	lender := httptest.NewUnstartedServer(nil) // for its certificate, and a client that trusts it

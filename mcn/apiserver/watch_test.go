@@ -47,6 +47,7 @@ func (e events) end() {
 }
 
 func TestAWatchFollowsItsSelector(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, configMap("a", "on"), configMap("b"))
 	w := f.watch("labelSelector=on")
 	w.next("ADDED", `"name":"a"`, `"kind":"ConfigMap"`)
@@ -64,6 +65,7 @@ func TestAWatchFollowsItsSelector(t *testing.T) {
 }
 
 func TestInitialEventsEndWithABookmark(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, configMap("a", "on"))
 	const query = "labelSelector=on&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&sendInitialEvents="
 	w, onlyNew := f.watch(query+"true&resourceVersion=1"), f.watch(query+"false")
@@ -76,6 +78,7 @@ func TestInitialEventsEndWithABookmark(t *testing.T) {
 }
 
 func TestAWatchEndsCleanly(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	timed, open := f.watch("labelSelector=on&timeoutSeconds=1"), f.watch("labelSelector=on&allowWatchBookmarks=true")
 	timed.end()
@@ -85,6 +88,7 @@ func TestAWatchEndsCleanly(t *testing.T) {
 }
 
 func TestAWatchEndsWithItsCredential(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	w := f.watch("labelSelector=on", asViewer)
 	f.expect(200, "DELETE /apis/mcn.io/v1/tokens/view", "")
@@ -102,6 +106,7 @@ func (f *fixture) putMegabytes(n int) {
 }
 
 func TestAForgottenRevisionIsGone(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t)
 	old := f.revision()
 	f.putMegabytes(6)
@@ -111,6 +116,7 @@ func TestAForgottenRevisionIsGone(t *testing.T) {
 }
 
 func TestAWatcherThatStopsReadingIsDropped(t *testing.T) {
+	t.Parallel()
 	for _, http2 := range []bool{false, true} {
 		f := unstarted(t)
 		f.server.stallTimeout = 50 * time.Millisecond

@@ -79,7 +79,9 @@ func TestPatchesAtOnceAreAllKept(t *testing.T) {
 	f := newFixture(t, configMap("a"))
 	var writers sync.WaitGroup
 	for i := range 20 {
-		writers.Go(func() { f.open("PATCH "+configMaps+"/a", fmt.Sprintf(`{"data":{"k%d":""}}`, i), mergeType).Body.Close() })
+		writers.Go(func() {
+			f.open("PATCH "+configMaps+"/a", fmt.Sprintf(`{"data":{"k%d":""}}`, i), mergeType).Body.Close()
+		})
 	}
 	writers.Wait()
 	if got := state.Get[*corev1.ConfigMap](f.store.View(), "default", "a").Data; len(got) != 20 {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"log/slog"
 
 	"k8s.io/klog/v2"
 
@@ -24,7 +25,8 @@ func wireUsage(n *node) error {
 }
 
 func wireAPI(n *node) error {
-	klog.SetSlogLogger(n.log) // Kubernetes' stream libraries log through klog
+	// Kubernetes' stream libraries call every client that hangs up an error. Real failures reach the client.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	streams := &podstream.Router{Store: n.store, NodeName: n.name, Peers: n.peers, Log: n.log}
 	n.peerMux.Handle(podstream.PeerPattern, streams)
 	server := apiserver.New(apiserver.Config{

@@ -131,8 +131,12 @@ func (s oneSize) Next() *remotecommand.TerminalSize { return <-s }
 
 func TestProcesses(t *testing.T) {
 	for name, executor := range map[string]func(string) remotecommand.Executor{
-		"WebSocket": func(u string) remotecommand.Executor { return must(remotecommand.NewWebSocketExecutor(&rest.Config{}, "GET", u)) },
-		"SPDY":      func(u string) remotecommand.Executor { return must(remotecommand.NewSPDYExecutor(&rest.Config{}, "POST", must(url.Parse(u)))) },
+		"WebSocket": func(u string) remotecommand.Executor {
+			return must(remotecommand.NewWebSocketExecutor(&rest.Config{}, "GET", u))
+		},
+		"SPDY": func(u string) remotecommand.Executor {
+			return must(remotecommand.NewSPDYExecutor(&rest.Config{}, "POST", must(url.Parse(u))))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h1, kubelet := serve(t)
