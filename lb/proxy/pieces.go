@@ -47,8 +47,7 @@ func (s scope) sets() []nft.Set {
 	}
 	return []nft.Set{
 		{Name: s.frontends(), Key: nft.Concat(key...), Value: nftables.TypeVerdict},
-		// A mark is nft's one type for a plain 32-bit number.
-		{Name: s.targets(), Key: nft.Concat(append(key, nftables.TypeMark)...), Value: nft.Concat(nftables.TypeIPAddr, nftables.TypeInetService)},
+		{Name: s.targets(), Key: nft.Concat(append(key, nftables.TypeClassID)...), Value: nft.Concat(nftables.TypeIPAddr, nftables.TypeInetService)},
 	}
 }
 
@@ -63,10 +62,11 @@ func (s scope) dispatch() nft.Rule {
 // pick is shared by all the scope's frontends that have n targets.
 func (s scope) pick(n int) nft.Chain {
 	return nft.Chain{Name: fmt.Sprintf("%s-pick-%d", s.name(), n), Rules: func() []nft.Rule {
+		send := nft.SendByMap(s.targets(), append(s.fields(), nft.Drawn)...)
 		return []nft.Rule{
-			nft.All(nft.Mark(markProxied), nft.SendByMap(s.targets(), append(s.fields(), nft.Random(n))...)),
+			nft.All(nft.Mark(markProxied), nft.Draw(n), send),
 			// A packet that straddles a change may draw an index that has just gone.
-			nft.SendByMap(s.targets(), append(s.fields(), nft.Random(1))...),
+			nft.All(nft.Draw(1), send),
 			nft.Drop(),
 		}
 	}}

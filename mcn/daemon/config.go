@@ -38,7 +38,8 @@ type Config struct {
 	PodCIDR     netip.Prefix `yaml:"podCIDR"`
 	ServiceCIDR netip.Prefix `yaml:"serviceCIDR"`
 	// StatusAddress is where the read-only status port listens.
-	StatusAddress netip.Addr `yaml:"statusAddress"`
+	StatusAddress netip.Addr    `yaml:"statusAddress"`
+	Network       NetworkConfig `yaml:"network"`
 	// BackendDir holds the programs of cloud and balancer backends.
 	BackendDir string `yaml:"backendDir"`
 	// Machine is the name under which a cloud launched a founder.
@@ -86,7 +87,7 @@ func (c *Config) check() (err error) {
 			return fmt.Errorf("--join %q is not a host name or an address: leave out any scheme and port", host)
 		}
 	}
-	if err := errors.Join(checkRange("--pod-cidr", c.PodCIDR, roster.MemberBits), checkRange("--service-cidr", c.ServiceCIDR, maxServiceBits)); err != nil {
+	if err := errors.Join(checkRange("--pod-cidr", c.PodCIDR, roster.MemberBits), checkRange("--service-cidr", c.ServiceCIDR, maxServiceBits), c.Network.check()); err != nil {
 		return err
 	}
 	c.DataDir, err = filepath.Abs(c.DataDir)

@@ -22,6 +22,7 @@ var parts = []func(*node) error{
 	// images
 
 	// network
+	wireNetwork,
 
 	// tokens
 	wireTokens,

@@ -17,8 +17,11 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/roster"
 	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/lb/dns"
+	"github.com/micro-cloud-node/mcn/lb/proxy"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/auth"
+	"github.com/micro-cloud-node/mcn/mcn/podnet"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 	"github.com/micro-cloud-node/mcn/mcn/usage"
@@ -55,6 +58,9 @@ type node struct {
 	// images
 
 	// network
+	podnet *podnet.Network
+	proxy  *proxy.Proxy
+	dns    *dns.Server
 
 	// tokens
 	tokens *auth.Issuer

@@ -35,11 +35,18 @@ var (
 	Protocol    Field = func(register uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register} }
 )
 
-// Random is a number from 0 to n-1.
-func Random(n int) Field {
-	return func(register uint32) expr.Any {
-		return &expr.Numgen{Register: register, Modulus: uint32(n), Type: unix.NFT_NG_RANDOM}
-	}
+// Drawn is the number that Draw last gave the packet, of type nftables.TypeClassID.
+var Drawn Field = func(register uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: register} }
+
+// Draw gives the packet a random number from 0 to n-1. It is kept as the packet's queueing priority,
+// because nft cannot read back its own listing of a key that holds a bare random number, and an
+// operator's saved ruleset has to load. Unlike the mark, the priority has no say in routing.
+func Draw(n int) Rule {
+	return Rule{random(n), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: first, SourceRegister: true}}
+}
+
+func random(n int) expr.Any {
+	return &expr.Numgen{Register: first, Modulus: uint32(n), Type: unix.NFT_NG_RANDOM}
 }
 
 // Concat is the type of a key or value of several fields, each of which takes four bytes.
@@ -94,7 +101,7 @@ func In(set string, fields ...Field) Rule {
 }
 
 // OneIn matches one packet in n, at random.
-func OneIn(n int) Rule { return Rule{Random(n)(first), equal(native(0))} }
+func OneIn(n int) Rule { return Rule{random(n), equal(native(0))} }
 
 // Is matches a transport protocol.
 func Is(protocol byte) Rule { return Rule{Protocol(first), equal([]byte{protocol})} }
