@@ -1,0 +1,100 @@
+package manifest
+
+import (
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// at returns the map at a path, or nil. Reading from nil and deleting from it are harmless.
+func at(fields map[string]any, path ...string) map[string]any {
+	for _, name := range path {
+		fields, _ = fields[name].(map[string]any)
+	}
+	return fields
+}
+
+func drop(fields map[string]any, names ...string) {
+	for _, name := range names {
+		delete(fields, name)
+	}
+}
+
+// dropExported removes what a server wrote into an object, which means nothing to another or is stale.
+func dropExported(o *Object) {
+	metadata := at(o.Object, "metadata")
+	if o.uid = string(o.GetUID()); o.uid != "" {
+		if owner := metav1.GetControllerOf(o); owner != nil {
+			o.controller = string(owner.UID)
+		}
+		// An object whose owners' UIDs are unknown would be collected at once.
+		delete(metadata, "ownerReferences")
+		dropAssigned(o)
+	}
+	delete(o.Object, "status")
+	drop(metadata, "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
+		"deletionGracePeriodSeconds", "selfLink", "managedFields")
+	if annotations := at(metadata, "annotations"); len(annotations) > 0 {
+		if drop(annotations, corev1.LastAppliedConfigAnnotation, "deployment.kubernetes.io/revision"); len(annotations) == 0 {
+			delete(metadata, "annotations")
+		}
+	}
+}
+
+// dropAssigned removes the addresses, machines and volumes that the exporting cluster chose.
+func dropAssigned(o *Object) {
+	spec := at(o.Object, "spec")
+	switch o.GetKind() {
+	case "Service":
+		if spec["clusterIP"] != corev1.ClusterIPNone {
+			drop(spec, "clusterIP", "clusterIPs")
+		}
+	case "Pod":
+		delete(spec, "nodeName")
+	case "Job":
+		if spec["manualSelector"] != true {
+			delete(spec, "selector")
+			for _, labels := range []map[string]any{at(o.Object, "metadata", "labels"), at(spec, "template", "metadata", "labels")} {
+				drop(labels, "controller-uid", batchv1.ControllerUidLabel)
+			}
+		}
+	case "PersistentVolumeClaim":
+		const boundByController = "pv.kubernetes.io/bound-by-controller"
+		annotations := at(o.Object, "metadata", "annotations")
+		if annotations[boundByController] != nil {
+			delete(spec, "volumeName")
+		}
+		drop(annotations, boundByController, "pv.kubernetes.io/bind-completed", "volume.kubernetes.io/selected-node")
+	case "PersistentVolume":
+		drop(at(spec, "claimRef"), "uid", "resourceVersion")
+	}
+}
+
+// withoutGenerated leaves out the exported objects that the farm makes by itself.
+func (r *reader) withoutGenerated(objects []*Object) []*Object {
+	exported := map[string]*Object{}
+	for _, object := range objects {
+		if object.uid != "" {
+			exported[object.uid] = object
+		}
+	}
+	return slices.DeleteFunc(objects, func(o *Object) bool {
+		if owner := exported[o.controller]; owner != nil && owner != o {
+			r.Warn(o.Describe("", "left out, because "+owner.GetKind()+" "+owner.GetName()+" makes its own"))
+			return true
+		}
+		if o.uid != "" && farmsOwn(&o.Unstructured) {
+			r.Warn(o.Describe("", "left out, because the farm has its own"))
+			return true
+		}
+		return false
+	})
+}
+
+func farmsOwn(o *unstructured.Unstructured) bool {
+	return (o.GetKind() == "Service" && o.GetNamespace() == metav1.NamespaceDefault && o.GetName() == "kubernetes") ||
+		(o.GetKind() == "ConfigMap" && o.GetName() == "kube-root-ca.crt")
+}

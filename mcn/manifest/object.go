@@ -1,0 +1,196 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
+)
+
+// Object is one object of an input, in the version that its kind is stored in.
+type Object struct {
+	unstructured.Unstructured
+	Kind *kinds.Kind
+
+	file string
+	node *yaml.Node
+	// controller is the UID of the object that made an exported one, and uid is that one's own.
+	uid, controller string
+}
+
+// Describe prefixes a message with the file, line, object and field that it is about.
+// The field is a path such as spec.ports[0].name, or empty.
+func (o *Object) Describe(field, message string) string {
+	subject := strings.TrimSpace(fmt.Sprintf("%.100s %.300s", o.GetKind(), o.GetName()))
+	parts := []string{o.position(field), subject, field, message}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
+}
+
+// Errorf is Describe as an error.
+func (o *Object) Errorf(field, format string, args ...any) error {
+	return errors.New(o.Describe(field, fmt.Sprintf(format, args...)))
+}
+
+// position is the file and line of a field or, if that was not written, of the nearest one around it.
+func (o *Object) position(field string) string {
+	node, line := o.node, o.node.Line
+	for field != "" && node != nil {
+		var at int
+		if node, at, field = step(resolve(node), field); node != nil {
+			line = at
+		}
+	}
+	return fmt.Sprintf("%s:%d", o.file, line)
+}
+
+// step follows the start of a path, which is "name", ".name" or "[name]". A name may itself hold dots.
+func step(node *yaml.Node, path string) (child *yaml.Node, line int, rest string) {
+	path = strings.TrimPrefix(path, ".")
+	if node.Kind == yaml.SequenceNode {
+		index, rest, _ := strings.Cut(strings.TrimPrefix(path, "["), "]")
+		if i, err := strconv.Atoi(index); err == nil && i >= 0 && i < len(node.Content) {
+			return node.Content[i], node.Content[i].Line, rest
+		}
+		return nil, 0, ""
+	}
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		key := node.Content[i]
+		after, found := strings.CutPrefix(path, key.Value)
+		if !found {
+			after, found = strings.CutPrefix(path, "["+key.Value+"]")
+		}
+		if found && (after == "" || after[0] == '.' || after[0] == '[') && (child == nil || len(after) <= len(rest)) {
+			child, line, rest = node.Content[i+1], key.Line, after
+		}
+	}
+	return child, line, rest
+}
+
+// addValue takes a document or an item of one. In a list of one kind, list says which.
+func (r *reader) addValue(file string, node *yaml.Node, value any, list *Object) {
+	switch value := value.(type) {
+	case nil:
+	case []any:
+		r.addItems(file, resolve(node), value, nil)
+	case map[string]any:
+		object := &Object{Unstructured: unstructured.Unstructured{Object: value}, file: file, node: node}
+		if list != nil && object.GetKind() == "" && list.GetKind() != "List" {
+			object.SetAPIVersion(list.GetAPIVersion())
+			object.SetKind(strings.TrimSuffix(list.GetKind(), "List"))
+		}
+		r.addMap(object)
+	default:
+		r.fail(fmt.Errorf("%s:%d: expected an object with an apiVersion and a kind, and found %s", file, node.Line, nameOfValue(value)))
+	}
+}
+
+func (r *reader) addItems(file string, sequence *yaml.Node, items []any, list *Object) {
+	for i, item := range items {
+		node := sequence
+		if sequence.Kind == yaml.SequenceNode && i < len(sequence.Content) {
+			node = sequence.Content[i]
+		}
+		if !r.exhausted() {
+			r.addValue(file, node, item, list)
+		}
+	}
+}
+
+func (r *reader) addMap(object *Object) {
+	items, isList := object.Object["items"].([]any)
+	switch {
+	case len(object.Object) == 0:
+	case strings.HasSuffix(object.GetKind(), "List") && (isList || object.Object["items"] == nil && object.GetName() == ""):
+		sequence, _, _ := step(resolve(object.node), "items")
+		if sequence == nil {
+			sequence = object.node
+		}
+		r.addItems(object.file, resolve(sequence), items, object)
+	default:
+		if faults := r.prepare(object); len(faults) > 0 {
+			r.faults = append(r.faults, faults...)
+		} else {
+			r.objects = append(r.objects, object)
+		}
+	}
+}
+
+// prepare finds an object's kind, brings it up to date and checks its shape.
+func (r *reader) prepare(o *Object) []error {
+	if err := r.identify(o); err != nil {
+		return []error{err}
+	}
+	dropExported(o)
+	shape := shapeCheck{object: o}
+	if shape.check(o.Object, reflect.TypeOf(o.Kind.New()), ""); len(shape.faults) > 0 {
+		return shape.faults
+	}
+	switch namespace := o.GetNamespace(); {
+	case o.GetName() == "" && o.GetGenerateName() != "":
+		return []error{o.Errorf("metadata.generateName", "cannot be applied: give the object a name")}
+	case o.GetName() == "":
+		return []error{o.Errorf("metadata.name", "is required")}
+	case strings.Contains(o.GetName(), "/") || o.GetName() == "." || o.GetName() == "..":
+		return []error{o.Errorf("metadata.name", `must not hold a "/", or be "." or ".."`)}
+	case !o.Kind.Namespaced:
+		o.SetNamespace("")
+	case namespace == "":
+		o.SetNamespace(r.Namespace)
+	case r.OnlyNamespace && namespace != r.Namespace:
+		return []error{o.Errorf("metadata.namespace", "is %q, but --namespace is %q", namespace, r.Namespace)}
+	}
+	return nil
+}
+
+func (r *reader) identify(o *Object) error {
+	for _, field := range []string{"apiVersion", "kind"} {
+		if text, _ := o.Object[field].(string); text == "" {
+			return o.Errorf(field, "is required: is this a Kubernetes manifest?")
+		}
+	}
+	if err := r.convert(o); err != nil {
+		return err
+	}
+	gvk := o.GroupVersionKind()
+	for _, kind := range kinds.All() {
+		if kind.GVK == gvk {
+			o.Kind = kind
+			return nil
+		}
+	}
+	return notServed(o, gvk)
+}
+
+func notServed(o *Object, gvk schema.GroupVersionKind) error {
+	builtIn := !strings.Contains(gvk.Group, ".") || strings.HasSuffix(gvk.Group, ".k8s.io") || gvk.Group == "mcn.io"
+	for _, kind := range kinds.All() {
+		switch {
+		case builtIn && kind.GVK.Kind == o.GetKind():
+			return o.Errorf("apiVersion", "%.100q is not served: use %s", o.GetAPIVersion(), kind.GVK.GroupVersion())
+		case builtIn && strings.EqualFold(kind.GVK.Kind, o.GetKind()):
+			return o.Errorf("kind", "is spelled %s", kind.GVK.Kind)
+		}
+	}
+	switch {
+	case gvk.Group == "apiextensions.k8s.io":
+		return o.Errorf("kind", "custom resource definitions are not served yet")
+	case gvk.Group == "admissionregistration.k8s.io":
+		return o.Errorf("kind", "admission webhooks and policies are not served yet")
+	case gvk.Group == "kustomize.config.k8s.io":
+		return o.Errorf("kind", "mcnctl does not run kustomize: pipe the output of 'kustomize build' to -f -")
+	case gvk.Kind == "PodSecurityPolicy":
+		return o.Errorf("kind", "was removed from Kubernetes, and has no newer form")
+	case builtIn:
+		return o.Errorf("kind", "MCN does not serve this kind in %.100s", o.GetAPIVersion())
+	default:
+		return o.Errorf("kind", "%.100s is a custom resource, and those are not served yet", o.GetAPIVersion())
+	}
+}

@@ -1,0 +1,154 @@
+package manifest
+
+import (
+	"maps"
+	"math"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// cost is what documents expand to.
+type cost struct{ bytes, values int }
+
+func (c cost) excessive() bool { return c.bytes > maxInputBytes || c.values > maxInputValues }
+
+// builder turns a node that is within the limits into what JSON can hold, reading scalars as kubectl does.
+type builder struct {
+	spent *cost
+	warn  func(error)
+	// expanding counts the aliases that are being followed, whose content was warned of where it was written.
+	expanding int
+}
+
+func (b *builder) value(node *yaml.Node) (any, error) {
+	b.spent.bytes += len(node.Value)
+	if b.spent.values++; b.spent.excessive() {
+		return nil, errInputTooLarge
+	}
+	switch node.Kind {
+	case yaml.AliasNode:
+		b.expanding++
+		defer func() { b.expanding-- }()
+		return b.value(node.Alias)
+	case yaml.MappingNode:
+		return b.mapping(node)
+	case yaml.SequenceNode:
+		items := make([]any, len(node.Content))
+		for i, child := range node.Content {
+			var err error
+			if items[i], err = b.value(child); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	default:
+		return scalar(node)
+	}
+}
+
+func (b *builder) mapping(node *yaml.Node) (map[string]any, error) {
+	fields, lines := map[string]any{}, map[string]int{}
+	merged := map[string]any{}
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		key := resolve(node.Content[i])
+		if key.Kind != yaml.ScalarNode {
+			return nil, errorAt(key.Line, "a key must be text (is this a template that has not been rendered?)")
+		}
+		b.spent.bytes += len(key.Value)
+		value, err := b.value(node.Content[i+1])
+		if err != nil {
+			return nil, err
+		}
+		if key.Tag == "!!merge" {
+			if !merge(merged, value) {
+				return nil, errorAt(key.Line, "<< must be given a map, or a list of maps")
+			}
+			continue
+		}
+		if err := b.checkKey(key, lines, fields); err != nil {
+			return nil, err
+		}
+		fields[key.Value], lines[key.Value] = value, key.Line
+	}
+	if len(merged) == 0 {
+		return fields, nil
+	}
+	maps.Copy(merged, fields)
+	return merged, nil
+}
+
+func (b *builder) checkKey(key *yaml.Node, lines map[string]int, fields map[string]any) error {
+	earlier, repeated := lines[key.Value]
+	switch {
+	case key.Style == 0 && strings.HasPrefix(key.Value, "\u00a0"):
+		return errorAt(key.Line, "the line is indented with no-break spaces (U+00A0): replace them with spaces")
+	case repeated && (key.Value == "apiVersion" || key.Value == "kind") && fields["metadata"] != nil:
+		return errorAt(key.Line, "%s is also on line %d: is a --- missing between two objects?", key.Value, earlier)
+	case repeated && b.expanding == 0:
+		b.warn(errorAt(key.Line, "%.100q is also on line %d; the later one is used", key.Value, earlier))
+	}
+	return nil
+}
+
+// merge adds the fields that into lacks, and reports whether from was a map or a list of them.
+func merge(into map[string]any, from any) bool {
+	sources, isList := from.([]any)
+	if !isList {
+		sources = []any{from}
+	}
+	for _, source := range sources {
+		fields, ok := source.(map[string]any)
+		if !ok {
+			return false
+		}
+		for key, value := range fields {
+			if _, present := into[key]; !present {
+				into[key] = value
+			}
+		}
+	}
+	return true
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func scalar(node *yaml.Node) (any, error) {
+	if node.Style == 0 {
+		// Kubernetes' tools read YAML 1.1, where these are booleans.
+		switch node.Value {
+		case "y", "Y", "yes", "Yes", "YES", "on", "On", "ON":
+			return true, nil
+		case "n", "N", "no", "No", "NO", "off", "Off", "OFF":
+			return false, nil
+		}
+	}
+	switch node.ShortTag() {
+	case "!!null", "!!bool", "!!int", "!!float", "!!binary":
+	default:
+		return node.Value, nil
+	}
+	var value any
+	if err := node.Decode(&value); err != nil {
+		return nil, errorAt(node.Line, "%.100q is not a valid %s", node.Value, node.ShortTag())
+	}
+	switch number := value.(type) {
+	case int:
+		return int64(number), nil
+	case uint64:
+		return float64(number), nil
+	case float64:
+		if math.IsInf(number, 0) || math.IsNaN(number) {
+			return nil, errorAt(node.Line, "%s is not a number that an object can hold: put it in quotes if it is text", node.Value)
+		}
+		if number == math.Trunc(number) && math.Abs(number) < 1<<53 {
+			return int64(number), nil
+		}
+	}
+	return value, nil
+}
