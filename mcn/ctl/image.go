@@ -154,7 +154,8 @@ func holders(image *api.Image, members []*api.Member) string {
 func imageRemoveCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "remove IMAGE...", Aliases: []string{"rm", "delete"}, Args: argCount(1, -1),
-		Short: "Remove imported images; containers that run keep running",
+		Short:             "Remove imported images; containers that run keep running",
+		ValidArgsFunction: a.completeImages,
 		RunE: a.online(func(ctx context.Context, names []string) error {
 			images, err := client.List[*api.Image](ctx, a.farm, "", nil)
 			if err != nil {

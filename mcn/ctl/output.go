@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -60,6 +61,15 @@ func (a *app) encode(format string, value any) error {
 		_, err = a.Out.Write(data)
 	}
 	return err
+}
+
+// relay prints the answer at a path with every field that it has, known to this release or not.
+func (a *app) relay(ctx context.Context, format, path string) error {
+	var answer json.RawMessage
+	if err := a.farm.Get(ctx, path, &answer); err != nil {
+		return err
+	}
+	return a.encode(format, answer)
 }
 
 // objectList is how several objects are printed for scripts, in the form that apply reads.

@@ -6,17 +6,33 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
 )
 
 // commands lists mcnctl's commands.
 var commands = []func(*app) *cobra.Command{
+	apiResourcesCommand,
+	applyCommand,
+	deleteCommand,
+	describeCommand,
+	farmCommand,
+	getCommand,
 	imageCommand,
+	kubeconfigCommand,
+	logsCommand,
+	patchCommand,
+	planCommand,
+	scaleCommand,
+	statusCommand,
 	tokenCommand,
+	versionCommand,
+	weighCommand,
 }
 
 const (
@@ -45,7 +61,11 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case ctx.Err() != nil:
 		return exitInterrupted
 	default:
-		a.Notef("mcnctl: %v", err)
+		for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+			if line = strings.TrimRight(line, "\n"); line != "" {
+				a.Notef("mcnctl: %s", line)
+			}
+		}
 		return exitFailure
 	}
 }
@@ -56,6 +76,7 @@ func (a *app) root() *cobra.Command {
 		Short: "Work with an MCN farm",
 		Long: "mcnctl works with an MCN farm.\n\n" +
 			"It takes its kubeconfig from --kubeconfig, else $KUBECONFIG, else the data folder of the mcnd on this machine.",
+		Version:       api.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -67,6 +88,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "the kubeconfig `file` to use")
 	flags.StringVar(&a.contextName, "context", "", "the kubeconfig's context to use")
 	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", "the namespace to work in")
+	_ = root.RegisterFlagCompletionFunc("namespace", a.completeNames("namespaces"))
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}

@@ -90,6 +90,7 @@ func expiry(token api.TokenSpec) string {
 func tokenDeleteCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"revoke", "rm"}, Short: "Revoke tokens", Args: argCount(1, -1),
+		ValidArgsFunction: a.completeNames("tokens"),
 		RunE: a.online(func(ctx context.Context, names []string) error {
 			for _, name := range names {
 				if name == "" || strings.HasPrefix(name, "mcn.") {

@@ -1,0 +1,144 @@
+// Package apply makes the farm's objects match manifests. It has the farm
+// check every object before it writes any, and can take turns with kubectl.
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
+	"github.com/micro-cloud-node/mcn/mcn/manifest"
+)
+
+const parallelChecks = 8
+
+// Outcome is what applying did to an object, in kubectl's words.
+type Outcome string
+
+// The outcomes.
+const (
+	Created    Outcome = "created"
+	Configured Outcome = "configured"
+	Unchanged  Outcome = "unchanged"
+)
+
+// Result is one object after it was applied.
+type Result struct {
+	Manifest *manifest.Object
+	Outcome  Outcome
+	// Stored is the farm's form of the object.
+	Stored *unstructured.Unstructured
+}
+
+// Applier applies objects to one farm.
+type Applier struct {
+	Farm    *client.Client
+	Console *console.Console
+	// ServerSide has the farm do the merging, and Force takes the fields that another manager owns.
+	ServerSide, Force bool
+}
+
+// InOrder returns the objects with those that others may need moved to the front.
+func InOrder(objects []*manifest.Object) []*manifest.Object {
+	early := []string{"Namespace", "PriorityClass", "StorageClass", "IngressClass", "ServiceAccount", "ClusterRole", "Role"}
+	rank := func(o *manifest.Object) int {
+		if i := slices.Index(early, o.GetKind()); i >= 0 {
+			return i
+		}
+		return len(early)
+	}
+	return slices.SortedStableFunc(slices.Values(objects), func(a, b *manifest.Object) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+// Check says what writing each object would do, or else all that is wrong with them. It changes nothing.
+func (a *Applier) Check(ctx context.Context, objects []*manifest.Object) ([]Result, error) {
+	var checked atomic.Int64
+	defer a.Console.Progress(func() string { return fmt.Sprintf("Checked %d of %d objects", checked.Load(), len(objects)) })()
+	planned, err := a.findPlanned(ctx, objects)
+	if err != nil {
+		return nil, err
+	}
+	results, faults, warnings := make([]Result, len(objects)), make([][]error, len(objects)), make([][]string, len(objects))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelChecks)
+	for i, object := range objects {
+		group.Go(func() (err error) {
+			defer checked.Add(1)
+			w := write{Applier: a, object: object, dryRun: true, planned: planned, warn: func(text string) { warnings[i] = append(warnings[i], text) }}
+			results[i], err = w.run(ctx)
+			if faults[i] = faultsOf(object, err); faults[i] != nil {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	for i, object := range objects {
+		for _, text := range warnings[i] {
+			field, message := splitWarning(text)
+			a.Console.Warn(object.Describe(field, message))
+		}
+	}
+	if all := append(slices.Concat(faults...), clashes(objects)...); len(all) > 0 {
+		return nil, manifest.Join(all)
+	}
+	return results, nil
+}
+
+// Write applies one object that Check has passed, and so has warned of.
+func (a *Applier) Write(ctx context.Context, object *manifest.Object) (Result, error) {
+	w := write{Applier: a, object: object, warn: func(string) {}}
+	result, err := w.run(ctx)
+	if faults := faultsOf(object, err); faults != nil {
+		err = manifest.Join(faults)
+	}
+	return result, err
+}
+
+// faultsOf places a refusal of an object in its file. It returns nil for a failure that is not about the object.
+func faultsOf(object *manifest.Object, err error) []error {
+	if unmergeable, ok := errors.AsType[mergeError](err); ok {
+		return []error{object.Errorf("", "%v", unmergeable)}
+	}
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || apierrors.IsUnauthorized(err) || refusal.ErrStatus.Code >= 500 {
+		return nil
+	}
+	var faults []error
+	if details := refusal.ErrStatus.Details; details != nil {
+		for _, cause := range details.Causes {
+			if apierrors.IsConflict(err) {
+				cause.Message += " (--force-conflicts takes the field over)"
+			}
+			faults = append(faults, object.Errorf(strings.TrimPrefix(cause.Field, "."), "%s", console.Line(cause.Message)))
+		}
+		if apierrors.IsNotFound(err) && details.Kind == "namespaces" {
+			return []error{object.Errorf("metadata.namespace", "the namespace %q does not exist, and the input does not create it", details.Name)}
+		}
+	}
+	if len(faults) == 0 {
+		faults = append(faults, object.Errorf("", "%s", console.Line(refusal.Error())))
+	}
+	return faults
+}
+
+// splitWarning finds the field that a warning such as "spec.x: has no effect" starts with.
+func splitWarning(text string) (field, message string) {
+	field, message, found := strings.Cut(text, ": ")
+	if !found || strings.Contains(field, " ") {
+		return "", text
+	}
+	return field, message
+}

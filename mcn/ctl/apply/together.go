@@ -1,0 +1,111 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/manifest"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+type identity struct{ kind, namespace, name string }
+
+// planned is the objects that others depend on, and that the input is about to create.
+type planned map[identity]bool
+
+func (a *Applier) findPlanned(ctx context.Context, objects []*manifest.Object) (planned, error) {
+	found := planned{}
+	for _, o := range objects {
+		if !slices.Contains([]string{"Namespace", "ServiceAccount", "PriorityClass"}, o.GetKind()) {
+			continue
+		}
+		err := a.Farm.Get(ctx, client.Path(o.Kind, o.GetNamespace(), o.GetName()), nil)
+		if apierrors.IsNotFound(err) {
+			found[identity{o.GetKind(), o.GetNamespace(), o.GetName()}] = true
+		} else if err != nil && faultsOf(o, err) == nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// standIn returns a new object in a form that the farm can check now: in the
+// default namespace if its own is yet to be made, and without references to what is.
+func (p planned) standIn(o *manifest.Object) (object *unstructured.Unstructured, differs bool) {
+	object = o.DeepCopy()
+	if p[identity{"Namespace", "", o.GetNamespace()}] {
+		object.SetNamespace(metav1.NamespaceDefault)
+		differs = true
+	}
+	spec, _ := object.Object["spec"].(map[string]any)
+	if o.GetKind() != "Pod" {
+		return object, differs
+	}
+	for _, field := range []string{"serviceAccountName", "serviceAccount"} {
+		if name, _ := spec[field].(string); p[identity{"ServiceAccount", o.GetNamespace(), name}] {
+			delete(spec, field)
+			differs = true
+		}
+	}
+	if name, _ := spec["priorityClassName"].(string); p[identity{"PriorityClass", "", name}] {
+		for _, field := range []string{"priorityClassName", "priority", "preemptionPolicy"} {
+			delete(spec, field)
+		}
+		differs = true
+	}
+	return object, differs
+}
+
+// clashes finds objects of one input that want the same port, address or route. The farm checks each alone, and cannot.
+func clashes(objects []*manifest.Object) (faults []error) {
+	draft := state.NewView(kinds.Schema()).Draft(time.Now(), rand.NewPCG(0, 0))
+	holders := map[string]*manifest.Object{}
+	for _, o := range objects {
+		typed := o.Kind.New()
+		if !slices.Contains([]string{"Service", "Ingress", "PriorityClass"}, o.GetKind()) ||
+			runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, typed) != nil {
+			continue
+		}
+		if service, ok := typed.(*corev1.Service); ok {
+			faults = append(faults, claimAddresses(holders, o, service)...)
+			continue
+		}
+		if o.Kind.Default != nil {
+			o.Kind.Default(typed)
+		}
+		for _, fault := range o.Kind.Rules.Claim(draft, typed, nil) {
+			faults = append(faults, o.Errorf(fault.Field, "%s", fault.ErrorBody()))
+		}
+		draft.Put(typed, "in the input")
+	}
+	return faults
+}
+
+func claimAddresses(holders map[string]*manifest.Object, o *manifest.Object, service *corev1.Service) (faults []error) {
+	claim := func(field, what string) {
+		if holder := holders[what]; holder != nil && holder != o {
+			faults = append(faults, o.Errorf(field, "Service %s, in the same input, also asks for %s", holder.GetName(), what))
+		}
+		holders[what] = o
+	}
+	if ip := service.Spec.ClusterIP; ip != "" && ip != corev1.ClusterIPNone {
+		claim("spec.clusterIP", ip)
+	}
+	for i, port := range service.Spec.Ports {
+		if port.NodePort != 0 {
+			claim(fmt.Sprintf("spec.ports[%d].nodePort", i), fmt.Sprintf("port %d", port.NodePort))
+		}
+	}
+	return faults
+}

@@ -1,0 +1,161 @@
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/manifest"
+)
+
+// fieldManager is the name under which the farm records the fields that mcnctl sets.
+const fieldManager = "mcnctl"
+
+// write is the applying of one object.
+type write struct {
+	*Applier
+	object *manifest.Object
+	dryRun bool
+	// planned is what a dry run cannot find in the farm, but the real run will.
+	planned planned
+	warn    func(string)
+}
+
+// mergeError is a manifest that cannot be merged with the stored object.
+type mergeError struct{ error }
+
+func (w write) run(ctx context.Context) (Result, error) {
+	live := &unstructured.Unstructured{}
+	err := w.Farm.Get(ctx, w.path(), live)
+	if apierrors.IsNotFound(err) {
+		stored, err := w.create(ctx)
+		return Result{w.object, Created, stored}, err
+	} else if err != nil {
+		return Result{}, err
+	}
+	if live.GetDeletionTimestamp() != nil {
+		w.warn("it is being deleted")
+	}
+	stored, err := w.update(ctx, live)
+	if err == nil && reflect.DeepEqual(Bare(live), Bare(stored)) {
+		return Result{w.object, Unchanged, stored}, nil
+	}
+	return Result{w.object, Configured, stored}, err
+}
+
+func (w write) path() string {
+	return client.Path(w.object.Kind, w.object.GetNamespace(), w.object.GetName())
+}
+
+func (w write) create(ctx context.Context) (*unstructured.Unstructured, error) {
+	object, standIn := w.planned.standIn(w.object)
+	if w.ServerSide && !standIn {
+		return w.send(ctx, http.MethodPatch, w.path(), types.ApplyYAMLPatchType, object)
+	}
+	var err error
+	if !w.ServerSide {
+		if object, err = annotated(object); err != nil {
+			return nil, err
+		}
+	}
+	stored, err := w.send(ctx, http.MethodPost, client.Path(w.object.Kind, object.GetNamespace(), ""), "", object)
+	// The name is taken only in the namespace that stands in, and is looked at after the rest.
+	if standIn && (err == nil || apierrors.IsAlreadyExists(err)) {
+		return &w.object.Unstructured, nil
+	}
+	return stored, err
+}
+
+func (w write) update(ctx context.Context, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if w.ServerSide {
+		return w.send(ctx, http.MethodPatch, w.path(), types.ApplyYAMLPatchType, &w.object.Unstructured)
+	}
+	patch, err := threeWayPatch(w.object, live)
+	if err != nil {
+		return nil, mergeError{fmt.Errorf("cannot be merged with the stored object: %.300s", err)}
+	}
+	if string(patch) == "{}" {
+		return live, nil
+	}
+	return w.send(ctx, http.MethodPatch, w.path(), PatchType(w.object.Kind), patch)
+}
+
+func (w write) send(ctx context.Context, method, path string, contentType types.PatchType, body any) (*unstructured.Unstructured, error) {
+	query := url.Values{"fieldManager": {fieldManager}, "fieldValidation": {"Strict"}}
+	if w.dryRun {
+		query.Set("dryRun", "All")
+	}
+	if w.Force && contentType == types.ApplyYAMLPatchType {
+		query.Set("force", "true")
+	}
+	stored := &unstructured.Unstructured{}
+	request := client.Request{Method: method, Path: path, Query: query, ContentType: string(contentType), Body: body, Warn: w.warn}
+	return stored, w.Farm.Do(ctx, request, stored)
+}
+
+// annotated returns a copy that records itself as kubectl does, so that the next apply by either tool can tell what was removed.
+func annotated(object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	object = object.DeepCopy()
+	metadata := object.Object["metadata"].(map[string]any)
+	annotations, _ := metadata["annotations"].(map[string]any)
+	if annotations == nil {
+		annotations = map[string]any{}
+		metadata["annotations"] = annotations
+	}
+	record, err := json.Marshal(object.Object)
+	annotations[corev1.LastAppliedConfigAnnotation] = string(record) + "\n"
+	return object, err
+}
+
+// PatchType is the kind of patch that merges best into a kind. MCN's own kinds have no lists that merge by key.
+func PatchType(kind *kinds.Kind) types.PatchType {
+	if _, own := kind.New().(interface{ StoredAsJSON() }); own {
+		return types.MergePatchType
+	}
+	return types.StrategicMergePatchType
+}
+
+func threeWayPatch(object *manifest.Object, live *unstructured.Unstructured) ([]byte, error) {
+	wanted, err := annotated(&object.Unstructured)
+	if err != nil {
+		return nil, err
+	}
+	modified, err := json.Marshal(wanted.Object)
+	if err != nil {
+		return nil, err
+	}
+	current, err := json.Marshal(live.Object)
+	if err != nil {
+		return nil, err
+	}
+	original := []byte(live.GetAnnotations()[corev1.LastAppliedConfigAnnotation])
+	if PatchType(object.Kind) == types.MergePatchType {
+		return jsonmergepatch.CreateThreeWayJSONMergePatch(original, modified, current)
+	}
+	schema, err := strategicpatch.NewPatchMetaFromStruct(object.Kind.New())
+	if err != nil {
+		return nil, err
+	}
+	return strategicpatch.CreateThreeWayMergePatch(original, modified, current, schema, true)
+}
+
+// Bare returns a copy of a stored object without the parts that change when its content does not.
+func Bare(stored *unstructured.Unstructured) *unstructured.Unstructured {
+	object := stored.DeepCopy()
+	delete(object.Object, "status")
+	object.SetResourceVersion("")
+	object.SetManagedFields(nil)
+	return object
+}

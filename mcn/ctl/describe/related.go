@@ -1,0 +1,167 @@
+package describe
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// TemplateOf returns a pod like those that an object makes, or nil for a kind that makes none. A pod is its own.
+func TemplateOf(object state.Object) *corev1.Pod {
+	if pod, ok := object.(*corev1.Pod); ok {
+		return pod
+	}
+	if template, _ := workloadParts(object); template != nil {
+		return &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	}
+	return nil
+}
+
+func workloadParts(object state.Object) (*corev1.PodTemplateSpec, *metav1.LabelSelector) {
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		return &o.Spec.Template, o.Spec.Selector
+	case *appsv1.ReplicaSet:
+		return &o.Spec.Template, o.Spec.Selector
+	case *appsv1.StatefulSet:
+		return &o.Spec.Template, o.Spec.Selector
+	case *appsv1.DaemonSet:
+		return &o.Spec.Template, o.Spec.Selector
+	case *batchv1.Job:
+		return &o.Spec.Template, o.Spec.Selector
+	case *batchv1.CronJob:
+		return &o.Spec.JobTemplate.Spec.Template, nil
+	case *corev1.ReplicationController:
+		return o.Spec.Template, &metav1.LabelSelector{MatchLabels: o.Spec.Selector}
+	case *corev1.Service:
+		return nil, &metav1.LabelSelector{MatchLabels: o.Spec.Selector}
+	default:
+		return nil, nil
+	}
+}
+
+// PodsOf returns the pods that a workload or a Service selects, or that are on a Node.
+func PodsOf(ctx context.Context, farm *client.Client, object state.Object) ([]*corev1.Pod, error) {
+	switch o := object.(type) {
+	case *corev1.Node:
+		return client.List[*corev1.Pod](ctx, farm, "", url.Values{"fieldSelector": {"spec.nodeName=" + o.Name}})
+	case *batchv1.CronJob:
+		pods, err := client.List[*corev1.Pod](ctx, farm, o.Namespace, url.Values{"labelSelector": {batchv1.JobNameLabel}})
+		// A CronJob names each Job after itself and the time.
+		return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+			return strings.TrimRight(pod.Labels[batchv1.JobNameLabel], "0123456789") != o.Name+"-"
+		}), err
+	}
+	_, labels := workloadParts(object)
+	selector, err := metav1.LabelSelectorAsSelector(labels)
+	if err != nil || labels == nil || selector.Empty() {
+		return nil, err
+	}
+	return client.List[*corev1.Pod](ctx, farm, object.GetNamespace(), url.Values{"labelSelector": {selector.String()}})
+}
+
+// Trouble says why a pod is not running or not ready. It is empty for one that is well.
+func Trouble(pod *corev1.Pod) string {
+	if pod.Spec.NodeName == "" {
+		return cmp.Or(lookup.PodCondition(pod, corev1.PodScheduled).Message, "it has not been placed yet")
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := status.State.Waiting; waiting != nil {
+			return joinReason(waiting.Reason, waiting.Message)
+		}
+	}
+	if pod.Status.Phase == corev1.PodRunning && lookup.PodActive(pod) && !lookup.PodReady(pod) {
+		return cmp.Or(lookup.PodCondition(pod, corev1.PodReady).Message, "not ready")
+	}
+	return joinReason(pod.Status.Reason, pod.Status.Message)
+}
+
+func joinReason(reason, message string) string {
+	if reason == "" || message == "" {
+		return reason + message
+	}
+	return reason + ": " + message
+}
+
+// Scales weighs pods as the farm does.
+type Scales struct {
+	// gauges is empty for a user who may not read the Farm and the Nodes.
+	gauges map[string]weights.Gauge
+	// Settings are the Farm's, with their defaults.
+	Settings api.FarmSpec
+}
+
+// ReadScales reads the Farm's settings and the size of each MCN.
+func ReadScales(ctx context.Context, farm *client.Client) (*Scales, error) {
+	var settings api.Farm
+	var nodes []*corev1.Node
+	err := farm.Get(ctx, client.PathOf[*api.Farm]("", api.FarmName), &settings)
+	if err == nil {
+		nodes, err = client.List[*corev1.Node](ctx, farm, "", nil)
+	}
+	if err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	settings.Spec.Default()
+	scales := &Scales{gauges: map[string]weights.Gauge{}, Settings: settings.Spec}
+	for _, node := range nodes {
+		scales.gauges[node.Name] = weights.MeasureNode(&settings.Spec, node)
+	}
+	return scales, nil
+}
+
+// Weigh returns a demand's units on an MCN or, when there is no such MCN, the most that it takes on any.
+// It is zero when that cannot be known.
+func (s *Scales) Weigh(demand weights.Demand, nodeName string) int64 {
+	if gauge, placed := s.gauges[nodeName]; placed {
+		return gauge.Weigh(demand)
+	}
+	most := demand.Declared
+	for _, gauge := range s.gauges {
+		if gauge.Capacity > 0 {
+			most = max(most, gauge.Weigh(demand))
+		}
+	}
+	return most
+}
+
+// Origin names what a pod's weight comes from: "annotation", "requests" or "default".
+func Origin(demand weights.Demand) string {
+	switch {
+	case demand.Declared > 0:
+		return "annotation"
+	case demand.Requests != weights.Size{}:
+		return "requests"
+	default:
+		return "default"
+	}
+}
+
+func (s *Scales) explain(pod *corev1.Pod) string {
+	demand := weights.DemandOf(pod)
+	units := s.Weigh(demand, pod.Spec.NodeName)
+	if units == 0 {
+		return ""
+	}
+	why := map[string]string{
+		"annotation": "set by " + api.AnnotationWeight,
+		"requests":   "enough for its requests",
+		"default":    "the default, for a pod with neither " + api.AnnotationWeight + " nor requests",
+	}
+	return fmt.Sprintf("%d (%s)", units, why[Origin(demand)])
+}

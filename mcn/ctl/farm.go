@@ -1,0 +1,150 @@
+package ctl
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+)
+
+func farmCommand(a *app) *cobra.Command {
+	show := &cobra.Command{Use: "show", Short: "Print the farm's settings", Args: argCount(0, 0)}
+	format := outputFlag(show)
+	show.RunE = a.online(func(ctx context.Context, _ []string) error {
+		var farm api.Farm
+		if err := a.farm.Get(ctx, client.PathOf[*api.Farm]("", api.FarmName), &farm); err != nil {
+			return err
+		}
+		return a.encode(*format, farm.Spec)
+	})
+	set := &cobra.Command{
+		Use:   "set SETTING=VALUE...",
+		Short: "Change the farm's settings; an empty value restores the default",
+		Example: "  mcnctl farm set maxNodes=20 scaleDownDelay=10m\n  mcnctl farm set paused=true\n" +
+			"  mcnctl farm set balancer.name=haproxy",
+		Args: argCount(1, -1),
+		RunE: a.online(func(ctx context.Context, settings []string) error {
+			patch, err := settingsPatch(settings)
+			if err == nil {
+				err = a.patch(ctx, client.PathOf[*api.Farm]("", api.FarmName), types.MergePatchType, patch)
+			}
+			if err == nil {
+				a.Printf("farm.mcn.io/%s configured\n", api.FarmName)
+			}
+			return err
+		}),
+	}
+	set.ValidArgsFunction = func(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		offers, directive := narrow(slices.Sorted(maps.Keys(settingTypes())), args, typed)
+		return offers, directive | cobra.ShellCompDirectiveNoSpace
+	}
+	return group(&cobra.Command{Use: "farm", Short: "Show and change the farm's settings"}, show, set)
+}
+
+func settingTypes() map[string]reflect.Type {
+	settings := map[string]reflect.Type{}
+	for field := range reflect.TypeFor[api.FarmSpec]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if settings[name] = field.Type; field.Type.Kind() == reflect.Pointer {
+			settings[name] = field.Type.Elem()
+		}
+	}
+	return settings
+}
+
+// settingsPatch turns arguments such as cloud.settings.region=x into a merge patch of the Farm.
+func settingsPatch(settings []string) (map[string]any, error) {
+	patch, known := map[string]any{}, settingTypes()
+	for _, setting := range settings {
+		name, text, found := strings.Cut(setting, "=")
+		// A backend's own settings may have dots in their names.
+		path := strings.SplitN(name, ".", 3)
+		kind := known[path[0]]
+		if kind == nil || !found {
+			return nil, fmt.Errorf("%q is not SETTING=VALUE with one of the settings %s", setting, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+		value, err := settingValue(kind, len(path) > 1, text)
+		if err == nil {
+			err = unstructured.SetNestedField(patch, value, append([]string{"spec"}, path...)...)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return patch, nil
+}
+
+func settingValue(kind reflect.Type, nested bool, text string) (any, error) {
+	isBackend := kind == reflect.TypeFor[api.Backend]()
+	switch {
+	case nested && !isBackend:
+		return nil, errors.New("only cloud and balancer have parts, such as cloud.name")
+	case text == "":
+		return nil, nil
+	case nested:
+		return text, nil
+	case isBackend:
+		return map[string]any{"name": text}, nil
+	case kind.Kind() == reflect.Bool:
+		if value, err := strconv.ParseBool(text); err == nil {
+			return value, nil
+		}
+		return nil, fmt.Errorf("%q is not true or false", text)
+	case kind.Kind() == reflect.Int32:
+		if value, err := strconv.ParseInt(text, 10, 32); err == nil {
+			return value, nil
+		}
+		return nil, fmt.Errorf("%q is not a whole number", text)
+	}
+	quoted, _ := json.Marshal(text)
+	if json.Unmarshal(quoted, reflect.New(kind).Interface()) != nil {
+		return nil, fmt.Errorf("%q is not a %s", text, map[string]string{
+			"Duration": "duration, such as 30s or 5m", "Quantity": "quantity, such as 100m or 64Mi",
+		}[kind.Name()])
+	}
+	return text, nil
+}
+
+func versionCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the versions of mcnctl and of the farm", Args: argCount(0, 0)}
+	format := outputFlag(cmd)
+	clientOnly := cmd.Flags().Bool("client", false, "do not ask the farm")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		versions := struct {
+			Client string `json:"client"`
+			Server string `json:"server,omitempty"`
+		}{Client: api.Version}
+		if !*clientOnly {
+			var server version.Info
+			err := a.connect()
+			if err == nil {
+				err = a.farm.Get(cmd.Context(), "/version", &server)
+			}
+			// A fresh install has no farm, and its version is still worth knowing.
+			if versions.Server = server.GitVersion; err != nil {
+				a.Warn("the farm's version is unknown: " + err.Error())
+			}
+		}
+		if *format != "" {
+			return a.encode(*format, versions)
+		}
+		if a.Printf("mcnctl: %s\n", versions.Client); versions.Server != "" {
+			a.Printf("mcnd:   %s\n", versions.Server)
+		}
+		return nil
+	}
+	return cmd
+}

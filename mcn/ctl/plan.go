@@ -1,0 +1,80 @@
+package ctl
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/apply"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+)
+
+func planCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "plan -f FILE",
+		Short: "Show what applying manifests would do to the farm, and change nothing",
+	}
+	input, format := fileFlags(cmd), outputFlag(cmd)
+	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
+		objects, err := a.read(input, args)
+		if err != nil {
+			return err
+		}
+		// The check gives faults their lines, and gives each object as it would be after merging.
+		results, err := (&apply.Applier{Farm: a.farm, Console: a.Console}).Check(ctx, objects)
+		if err != nil {
+			return err
+		}
+		var request api.PlanRequest
+		for _, result := range results {
+			object := &result.Manifest.Unstructured
+			if result.Outcome != apply.Created {
+				object = apply.Bare(result.Stored)
+			}
+			data, err := json.Marshal(object)
+			if err != nil {
+				return err
+			}
+			request.Objects = append(request.Objects, data)
+		}
+		var plan api.Plan
+		if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: "/farm/plan", Body: request}, &plan); err != nil {
+			return err
+		}
+		if *format != "" {
+			return a.encode(*format, plan)
+		}
+		a.printPlan(&plan)
+		return nil
+	})
+	return cmd
+}
+
+func (a *app) printPlan(plan *api.Plan) {
+	a.Printf("The farm would launch %s and retire %d. Nothing was changed.\n", count(plan.Launch, "MCN"), plan.Retire)
+	name := func(w api.WorkloadPlan) string { return fmt.Sprintf("%s/%s", strings.ToLower(w.Kind), w.Name) }
+	section(a, "", plan.Workloads, func(w api.WorkloadPlan) []any {
+		var places []string
+		for _, node := range slices.Sorted(maps.Keys(w.Placed)) {
+			places = append(places, fmt.Sprintf("%d on %s", w.Placed[node], node))
+		}
+		if w.Pending > 0 {
+			places = append(places, fmt.Sprintf("%d pending", w.Pending))
+		}
+		return []any{w.Namespace, name(w), w.Weight, w.WeightFrom, w.Pods, orNone(strings.Join(places, ", "))}
+	}, "NAMESPACE", "WORKLOAD", "WEIGHT", "FROM", "PODS", "WHERE")
+	section(a, "", plan.Nodes, func(n api.NodePlan) []any {
+		return []any{n.Name, bar(n.Units), n.UsedBefore, n.Units.Used, n.Units.Threshold, strings.TrimSpace(n.Action + " " + n.InstanceType)}
+	}, "MCN", "UNITS AFTER", "NOW", "AFTER", "THRESHOLD", "MACHINE")
+	stuck := slices.DeleteFunc(slices.Clone(plan.Workloads), func(w api.WorkloadPlan) bool { return w.Pending == 0 })
+	section(a, "Would stay pending", stuck, func(w api.WorkloadPlan) []any { return []any{name(w), w.Reason} })
+	section(a, "Decisions", plan.Decisions, func(d api.Decision) []any { return []any{d.Action, d.Machine, d.Reason} })
+	section(a, "Notes", plan.Warnings, func(text string) []any { return []any{text} })
+}
