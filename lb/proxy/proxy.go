@@ -147,15 +147,19 @@ func (p *Proxy) follow(k *kernel, view *state.View) error {
 	if err := k.program(view); err != nil {
 		return err
 	}
+	p.publish(k.model, view.Revision())
+	return nil
+}
+
+func (p *Proxy) publish(programmed *model, revision uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.model != k.model {
+	if p.model != programmed {
 		close(p.changed)
-		p.model, p.changed = k.model, make(chan struct{})
+		p.model, p.changed = programmed, make(chan struct{})
 	}
 	close(p.advanced)
-	p.revision, p.advanced = view.Revision(), make(chan struct{})
-	return nil
+	p.revision, p.advanced = revision, make(chan struct{})
 }
 
 func (p *Proxy) current() (*model, <-chan struct{}) {

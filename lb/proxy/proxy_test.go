@@ -241,7 +241,7 @@ func TestDifferencesLeaveWhatAFreshStartWould(t *testing.T) {
 			t.Fatalf("round %d: differences left\n%s\nand a fresh start gives\n%s", round, changed, fresh)
 		}
 	}
-	r.put(webService(), readyPod("p", "a", "10.64.0.9"),readyPod("q", "a", "10.64.0.10"))
+	r.put(webService(), readyPod("p", "a", "10.64.0.9"), readyPod("q", "a", "10.64.0.10"))
 	// An operator's saved ruleset must load again, or their whole firewall fails at boot.
 	r.sh(r.host, "(echo flush ruleset; nft list ruleset) | nft --check -f -")
 }
