@@ -13,6 +13,7 @@ import (
 
 	"github.com/micro-cloud-node/mcn/farm/roster"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/images"
 )
 
 // The ranges of a farm that is founded without others.
@@ -45,6 +46,8 @@ type Config struct {
 	// Machine is the name under which a cloud launched a founder.
 	Machine  string     `yaml:"machine"`
 	LogLevel slog.Level `yaml:"logLevel"`
+
+	Images images.Config `yaml:"images"`
 }
 
 // DefaultConfig is the configuration of an mcnd with no flags.

@@ -18,8 +18,10 @@ var parts = []func(*node) error{
 	wireMembership,
 
 	// runtime
+	wireRuntime,
 
 	// images
+	wireImages,
 
 	// network
 	wireNetwork,

@@ -21,6 +21,8 @@ import (
 	"github.com/micro-cloud-node/mcn/lb/proxy"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/auth"
+	"github.com/micro-cloud-node/mcn/mcn/containerd"
+	"github.com/micro-cloud-node/mcn/mcn/images"
 	"github.com/micro-cloud-node/mcn/mcn/podnet"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
@@ -54,8 +56,10 @@ type node struct {
 	// What parts offer to later parts.
 
 	// runtime
+	runtime *containerd.Runtime
 
 	// images
+	images *images.Service
 
 	// network
 	podnet *podnet.Network

@@ -18,19 +18,19 @@ const (
 // Config is the "images" section of mcnd's configuration file.
 type Config struct {
 	// CleanupPercent is how full the disk gets before unused images are removed. 100 waits until a write fails.
-	CleanupPercent int `json:"cleanupPercent,omitempty"`
+	CleanupPercent int `yaml:"cleanupPercent"`
 	// Registries has the settings of each registry or mirror, by its host as image names spell it.
-	Registries map[string]Registry `json:"registries,omitempty"`
+	Registries map[string]Registry `yaml:"registries"`
 }
 
 // Registry says how to reach one registry.
 type Registry struct {
 	// Mirrors are URLs that are tried in order before the registry itself.
-	Mirrors []string `json:"mirrors,omitempty"`
+	Mirrors []string `yaml:"mirrors"`
 	// PlainHTTP reaches the registry without TLS.
-	PlainHTTP bool `json:"plainHTTP,omitempty"`
+	PlainHTTP bool `yaml:"plainHTTP"`
 	// CAFile holds PEM certificates that are trusted for this host, beside the system's.
-	CAFile string `json:"caFile,omitempty"`
+	CAFile string `yaml:"caFile"`
 }
 
 func (c *Config) applyDefaults() {

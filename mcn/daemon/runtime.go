@@ -1,0 +1,17 @@
+package daemon
+
+import (
+	"context"
+
+	"github.com/micro-cloud-node/mcn/mcn/containerd"
+)
+
+func wireRuntime(n *node) (err error) {
+	if n.runtime, err = containerd.New(n.config.DataDir, n.log); err != nil {
+		return err
+	}
+	gate := n.gate("containerd")
+	n.run("containerd", n.runtime.Run)
+	n.run("containerd monitor", func(ctx context.Context) error { return n.runtime.Monitor(ctx, gate) })
+	return nil
+}
