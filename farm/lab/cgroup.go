@@ -191,6 +191,10 @@ func (s cgroupSet) limit(size Size) error {
 		if wanted && err == nil {
 			err = c.write(file, value)
 		}
+		// v1 refuses a quota above one further up, which then is the limit.
+		if file == "cpu.cfs_quota_us" && errors.Is(err, syscall.EINVAL) {
+			err = nil
+		}
 	}
 	for _, c := range s {
 		set(size.MilliCPU > 0 && c.unified(), c, "cpu.max", quota+" "+strconv.Itoa(cpuPeriod))

@@ -28,6 +28,8 @@ type Config struct {
 	Subnet netip.Prefix
 	// BinDir is a folder of programs that every host has first on its PATH.
 	BinDir string
+	// Uplink lets the hosts reach what this machine reaches, through NAT.
+	Uplink bool
 	// Temporary has Dir removed with the lab.
 	Temporary bool
 }
@@ -43,6 +45,9 @@ type Lab struct {
 	keeper       *exec.Cmd
 	keeperInput  io.Closer
 	keeperOutput bytes.Buffer
+
+	// relays are the sockets of the uplink's DNS.
+	relays []io.Closer
 
 	mu     sync.Mutex
 	hosts  map[string]*Host
@@ -65,18 +70,26 @@ func New(config Config) (*Lab, error) {
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return nil, err
 	}
+	folder, err := lockFolder(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	if err := sweep(config.Dir); err != nil {
+		return nil, err
+	}
 	own, err := callerCgroups()
 	if err != nil {
 		return nil, err
 	}
 	id := strings.ToLower(rand.Text()[:8])
 	l := &Lab{config: config, cgroups: own.child("mcn-lab-" + id), hosts: map[string]*Host{}, last: config.Subnet.Masked().Addr()}
-	l.record = record{Version: recordVersion, ID: id, Cgroups: l.cgroups.dirs(), Temporary: config.Temporary}
+	l.record = record{Version: recordVersion, ID: id, Cgroups: l.cgroups.dirs(), Uplink: config.Uplink, Temporary: config.Temporary}
 	if err := l.record.write(config.Dir); err != nil {
 		return nil, err
 	}
-	if err := l.startKeeper(); err != nil {
-		return nil, errors.Join(err, Sweep(config.Dir))
+	if err := l.startKeeper(folder); err != nil {
+		return nil, errors.Join(err, sweep(config.Dir))
 	}
 	if err := l.build(); err != nil {
 		return nil, errors.Join(err, l.Close())
@@ -91,12 +104,20 @@ func (l *Lab) build() (err error) {
 	if l.Network, err = newNetwork(); err != nil {
 		return err
 	}
-	return l.addBridge()
+	if err := l.addBridge(); err != nil || !l.config.Uplink {
+		return err
+	}
+	if err := l.addUplink(); err != nil {
+		return fmt.Errorf("give the lab an uplink: %w", err)
+	}
+	return l.relayDNS()
 }
 
 // startKeeper starts the process that sweeps the lab when its input closes, as it does however this process ends.
-func (l *Lab) startKeeper() (err error) {
+// It inherits the folder's lock, so no other lab starts there until the sweep is done.
+func (l *Lab) startKeeper(folder *os.File) (err error) {
 	l.keeper = roleCommand(roleKeeper, l.config.Dir)
+	l.keeper.ExtraFiles = []*os.File{folder}
 	l.keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	l.keeper.Stderr = &l.keeperOutput
 	if l.keeperInput, err = l.keeper.StdinPipe(); err != nil {
@@ -128,6 +149,9 @@ func (l *Lab) Close() error {
 		cuts.Go(func() { failures[i] = host.PowerCut() })
 	}
 	cuts.Wait()
+	for _, relay := range l.relays {
+		_ = relay.Close()
+	}
 	_ = l.keeperInput.Close()
 	if err := l.keeper.Wait(); err != nil {
 		failures = append(failures, fmt.Errorf("clean up the lab: %s: %w", bytes.TrimSpace(l.keeperOutput.Bytes()), err))

@@ -173,16 +173,19 @@ func (h *Host) plugIn(pid int) error {
 
 // unplug goes before a power cut, so that peers hear silence and not the resets of dying sockets.
 func (h *Host) unplug() error {
-	return h.lab.Do(func() error {
-		cable, err := netlink.LinkByName(h.port())
-		if err == nil {
-			err = netlink.LinkDel(cable)
-		}
-		if errors.As(err, &netlink.LinkNotFoundError{}) || errors.Is(err, unix.ENODEV) {
-			return nil
-		}
-		return err
-	})
+	return h.lab.Do(func() error { return removeLink(h.port()) })
+}
+
+// removeLink takes it as done when the link went with the namespace of its other end.
+func removeLink(name string) error {
+	link, err := netlink.LinkByName(name)
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if errors.As(err, &netlink.LinkNotFoundError{}) || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return err
 }
 
 // Partition silently drops all traffic between these hosts and the lab's other present hosts, also

@@ -22,7 +22,7 @@ func init() {
 		err = runInit()
 	case len(os.Args) == 2 && os.Args[0] == roleKeeper:
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		err = Sweep(os.Args[1])
+		err = sweep(os.Args[1])
 	default:
 		return
 	}

@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -20,6 +23,7 @@ type record struct {
 	Version   int      `json:"version"`
 	ID        string   `json:"id"`
 	Cgroups   []string `json:"cgroups"`
+	Uplink    bool     `json:"uplink,omitempty"`
 	Temporary bool     `json:"temporary,omitempty"`
 }
 
@@ -35,9 +39,37 @@ func (r record) write(dir string) error {
 	return os.Rename(path+".new", path)
 }
 
-// Sweep ends the processes, and removes the cgroups and disks, of the lab in a folder. It is
-// needed only when a lab's owner and keeper were both killed, and does nothing where there is no lab.
+// lockFolder waits for the keeper of an earlier lab in the folder to finish.
+func lockFolder(dir string) (*os.File, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		if err = unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			return folder, nil
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
+			_ = folder.Close()
+			return nil, fmt.Errorf("lock %s, where a lab may still run: %w", dir, err)
+		}
+	}
+}
+
+// Sweep returns once nothing is left of the lab in a folder, whose owner has ended.
+// It does the work itself if the keeper was killed too, and does nothing where there is no lab.
 func Sweep(dir string) error {
+	folder, err := lockFolder(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return sweep(dir)
+}
+
+func sweep(dir string) error {
 	path := filepath.Join(dir, recordFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -58,6 +90,11 @@ func Sweep(dir string) error {
 		}
 		if err := removeCgroup(cgroup); err != nil {
 			return err
+		}
+	}
+	if r.Uplink {
+		if err := removeUplink(r.ID); err != nil {
+			return fmt.Errorf("remove the lab's uplink: %w", err)
 		}
 	}
 	if r.Temporary {
