@@ -40,6 +40,7 @@ var parts = []func(*node) error{
 	wireScaling,
 
 	// balancer
+	wireBalancer,
 
 	// ingress
 

@@ -1,0 +1,198 @@
+package balancer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+const (
+	// settingDrain is the balancer's setting for how long a leaving MCN's connections may last.
+	settingDrain   = "drainTimeout"
+	defaultDrain   = 30 * time.Second
+	defaultRecheck = 30
+	// slowCall is when a call that is still under way is reported.
+	slowCall    = 5 * time.Second
+	callTimeout = time.Minute
+	firstRetry  = 100 * time.Millisecond
+	lastRetry   = 15 * time.Second
+	// lastPoll is the longest pause between two calls while the balancer has something to finish.
+	lastPoll = 2 * time.Second
+)
+
+// Opener returns the balancer that a Farm's spec names.
+type Opener func(r state.Reader, spec *api.Backend) (Balancer, error)
+
+// Loop keeps the balancer as the farm wants it. It runs on the leading MCN, and keeps nothing that the next one needs.
+type Loop struct {
+	store *store.Store
+	open  Opener
+	log   *slog.Logger
+
+	// leavingSince is when the balancer confirmed that each leaving Node gets no new connections.
+	leavingSince map[string]time.Time
+	// asked is the last call, which is made again at due.
+	asked call
+	due   time.Time
+	pause time.Duration
+	// The outcome of the last call is one of these.
+	answer  answer
+	failure error
+}
+
+// call is everything that decides what a call does.
+type call struct {
+	spec   *api.Backend
+	secret *corev1.Secret
+	wanted Wanted
+}
+
+// NewLoop returns a loop for one term as leader.
+func NewLoop(s *store.Store, open Opener, log *slog.Logger) *Loop {
+	return &Loop{store: s, open: open, log: log, leavingSince: map[string]time.Time{}}
+}
+
+// Run works until ctx is done, or the ledger refuses a write.
+func (l *Loop) Run(ctx context.Context) error {
+	var seen *state.View
+	for {
+		view, changed := l.store.Watch()
+		overdue := !l.due.IsZero() && !time.Now().Before(l.due)
+		if overdue || view.Differs(seen, &api.Farm{}, &api.Member{}, &corev1.Node{}, &corev1.Service{}, &corev1.Secret{}, &networkingv1.Ingress{}) {
+			if err := l.step(ctx, view); err != nil && ctx.Err() == nil {
+				return err
+			}
+		}
+		seen = view
+		var timer <-chan time.Time
+		if !l.due.IsZero() {
+			timer = time.After(time.Until(l.due))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-timer:
+		}
+	}
+}
+
+func (l *Loop) step(ctx context.Context, view *state.View) error {
+	spec, members := lookup.Farm(view).Spec.Balancer, membersOf(view)
+	if spec == nil {
+		l.asked, l.due = call{}, time.Time{}
+		return l.record(ctx, func(d *state.Draft) { recordNoBalancer(d, members) })
+	}
+	drain, err := time.ParseDuration(cmp.Or(spec.Settings[settingDrain], defaultDrain.String()))
+	if err != nil || drain < 0 {
+		l.asked, l.due = call{}, time.Time{}
+		failure := fmt.Errorf("the balancer's setting %s is %q, which is not a duration such as 30s", settingDrain, spec.Settings[settingDrain])
+		return l.record(ctx, func(d *state.Draft) { recordFailure(d, members, failure) })
+	}
+	next := call{spec, state.Get[*corev1.Secret](view, "kube-system", spec.SecretName), want(view, members, l.leavingFor(members), drain)}
+	if changed := !reflect.DeepEqual(next, l.asked); changed || !time.Now().Before(l.due) {
+		if changed {
+			l.pause = 0
+		}
+		l.asked = next
+		l.converge(ctx, view, members)
+	}
+	return l.record(ctx, func(d *state.Draft) {
+		if l.failure != nil {
+			recordFailure(d, members, l.failure)
+		} else {
+			recordAnswer(d, members, l.answer)
+		}
+	})
+}
+
+func (l *Loop) leavingFor(members []member) map[string]time.Duration {
+	since, elapsed := map[string]time.Time{}, map[string]time.Duration{}
+	for _, m := range members {
+		if start, known := l.leavingSince[m.node]; known && m.leaving {
+			since[m.node], elapsed[m.node] = start, time.Since(start)
+		}
+	}
+	l.leavingSince = since
+	return elapsed
+}
+
+// converge makes the call, and decides when to make it again.
+func (l *Loop) converge(ctx context.Context, view *state.View, members []member) {
+	observed, err := l.ask(ctx, view, members)
+	if err == nil {
+		l.answer, err = answerOf(l.asked.wanted, observed)
+	}
+	if err != nil && ctx.Err() == nil && (l.failure == nil || l.failure.Error() != err.Error()) {
+		l.log.Warn("the balancer failed", "error", err)
+	}
+	l.failure = err
+	switch {
+	case err != nil:
+		l.pause = min(max(2*l.pause, firstRetry), lastRetry)
+	case !l.answer.settled(members):
+		l.pause = min(max(l.pause*3/2, firstRetry), lastPoll)
+	default:
+		l.pause = 0
+	}
+	recheck := time.Duration(min(max(cmp.Or(observed.RecheckSeconds, defaultRecheck), 1), 3600)) * time.Second
+	l.due = time.Now().Add(cmp.Or(l.pause, recheck))
+	for _, m := range members {
+		if _, known := l.leavingSince[m.node]; m.leaving && !known && err == nil {
+			l.leavingSince[m.node] = time.Now()
+		}
+	}
+}
+
+func (l *Loop) ask(ctx context.Context, view *state.View, members []member) (Observed, error) {
+	balancer, err := l.open(view, l.asked.spec)
+	if err != nil {
+		return Observed{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// A routine check that takes long is not worth two writes to the ledger each time.
+	if l.failure == nil && (l.answer == nil || !l.due.Before(time.Now())) {
+		defer l.reportIfSlow(ctx, members)()
+	}
+	return balancer.Converge(ctx, l.asked.wanted)
+}
+
+func (l *Loop) reportIfSlow(ctx context.Context, members []member) (stop func()) {
+	reported := make(chan struct{})
+	timer := time.AfterFunc(slowCall, func() {
+		defer close(reported)
+		// A failure to write shows again when the call's outcome is recorded.
+		_ = l.record(ctx, func(d *state.Draft) {
+			recordFailure(d, members, fmt.Errorf("the balancer is slow: it has not answered for %s", slowCall))
+		})
+	})
+	return func() {
+		if !timer.Stop() {
+			<-reported
+		}
+	}
+}
+
+// record tries a change on the local view first, so that one that changes nothing sends no message.
+func (l *Loop) record(ctx context.Context, change func(*state.Draft)) error {
+	trial := store.Draft(l.store.View())
+	if change(trial); len(trial.Actions()) == 0 {
+		return nil
+	}
+	return l.store.Update(ctx, func(d *state.Draft) error {
+		change(d)
+		return nil
+	})
+}

@@ -1,0 +1,205 @@
+package balancer
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+const (
+	// conditionPublished is on a Service only while some port of it is not where the Service asks.
+	conditionPublished = "mcn.io/Published"
+	maxErrorLength     = 512
+)
+
+// answer is a balancer's account of each listener, by name.
+type answer map[string]Published
+
+func answerOf(wanted Wanted, observed Observed) (answer, error) {
+	a := answer{}
+	for _, published := range observed.Listeners {
+		a[published.Name] = published
+	}
+	for _, listener := range wanted.Listeners {
+		// Silence about a listener must not pass for word that its targets are gone.
+		published, found := a[listener.Name]
+		if !found {
+			return nil, fmt.Errorf("the balancer's answer leaves out the listener %s", listener.Name)
+		}
+		if published.Port == 0 {
+			published.Port = listener.Port
+			a[listener.Name] = published
+		}
+	}
+	return a, nil
+}
+
+// stateOf is Attached only when every listener that is carried has the MCN, and Detached only when none has.
+func (a answer) stateOf(m member) (confirmed api.BalancerState, known bool) {
+	everywhere, anywhere := true, false
+	for _, published := range a {
+		i := slices.IndexFunc(published.Targets, func(t Target) bool { return t.Address == m.address })
+		anywhere = anywhere || i >= 0
+		everywhere = everywhere && (published.Error != "" || (i >= 0 && published.Targets[i].State == api.BalancerAttached))
+	}
+	switch {
+	case m.state == api.BalancerAttached:
+		return api.BalancerAttached, everywhere && anywhere
+	case anywhere:
+		return api.BalancerDraining, true
+	default:
+		return api.BalancerDetached, true
+	}
+}
+
+func (a answer) status(members []member) api.BalancerStatus {
+	status := api.BalancerStatus{Nodes: map[string]api.BalancerState{}}
+	for _, m := range members {
+		if confirmed, known := a.stateOf(m); known {
+			status.Nodes[m.node] = confirmed
+		}
+	}
+	if published := a[listenerAPI]; published.Host != "" {
+		status.APIAddress = net.JoinHostPort(published.Host, strconv.Itoa(int(published.Port)))
+	}
+	var problems []string
+	for _, name := range []string{listenerAPI, listenerHTTP, listenerHTTPS} {
+		if a[name].Error != "" {
+			problems = append(problems, name+": "+a[name].Error)
+		}
+	}
+	status.Error = shorten(strings.Join(problems, "; "))
+	return status
+}
+
+// settled reports whether there is nothing for the balancer to finish.
+func (a answer) settled(members []member) bool {
+	for _, published := range a {
+		if published.Host == "" && published.Error == "" {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(members, func(m member) bool {
+		confirmed, known := a.stateOf(m)
+		return !known || confirmed == api.BalancerDraining
+	})
+}
+
+func (a answer) ingressOf(service *corev1.Service) (ingress []corev1.LoadBalancerIngress, problems []string) {
+	var hosts []string
+	ports := map[string][]corev1.PortStatus{}
+	for _, port := range service.Spec.Ports {
+		listener, err := listenerOf(service, port)
+		published, label := a[listener.Name], fmt.Sprintf("port %d/%s", port.Port, port.Protocol)
+		if err != nil {
+			published = Published{Error: err.Error()}
+		}
+		if published.Error != "" {
+			problems = append(problems, label+": "+published.Error)
+		} else if published.Host != "" {
+			if published.Port != listener.Port {
+				problems = append(problems, fmt.Sprintf("%s is in use on the balancer's machine, so it is published as port %d", label, published.Port))
+			}
+			if ports[published.Host] == nil {
+				hosts = append(hosts, published.Host)
+			}
+			ports[published.Host] = append(ports[published.Host], corev1.PortStatus{Port: int32(published.Port), Protocol: port.Protocol})
+		}
+	}
+	for _, host := range hosts {
+		entry := corev1.LoadBalancerIngress{Hostname: host, Ports: ports[host]}
+		if _, err := netip.ParseAddr(host); err == nil {
+			entry.Hostname, entry.IP, entry.IPMode = "", host, new(corev1.LoadBalancerIPModeProxy)
+		}
+		ingress = append(ingress, entry)
+	}
+	return ingress, problems
+}
+
+func recordAnswer(d *state.Draft, members []member, a answer) {
+	putFarm(d, a.status(members))
+	putServices(d, a.ingressOf)
+}
+
+// recordFailure keeps what was last confirmed, but not that an MCN is detached if the failed call may have attached it.
+func recordFailure(d *state.Draft, members []member, failure error) {
+	status := lookup.Farm(d).Status.Balancer
+	status.Error, status.Nodes = shorten(failure.Error()), maps.Clone(status.Nodes)
+	maps.DeleteFunc(status.Nodes, func(node string, confirmed api.BalancerState) bool {
+		i := slices.IndexFunc(members, func(m member) bool { return m.node == node })
+		return i < 0 || (confirmed == api.BalancerDetached && members[i].state == api.BalancerAttached)
+	})
+	putFarm(d, status)
+}
+
+// recordNoBalancer publishes each Service on the MCNs' own addresses, where their proxies serve it.
+func recordNoBalancer(d *state.Draft, members []member) {
+	status := api.BalancerStatus{Nodes: map[string]api.BalancerState{}}
+	var ingress []corev1.LoadBalancerIngress
+	for _, m := range members {
+		if m.leaving {
+			status.Nodes[m.node] = api.BalancerDetached
+		} else if m.state != api.BalancerDetached {
+			ingress = append(ingress, corev1.LoadBalancerIngress{IP: m.address.String(), IPMode: new(corev1.LoadBalancerIPModeProxy)})
+		}
+	}
+	putFarm(d, status)
+	putServices(d, func(*corev1.Service) ([]corev1.LoadBalancerIngress, []string) { return slices.Clone(ingress), nil })
+}
+
+func putFarm(d *state.Draft, status api.BalancerStatus) {
+	if farm := lookup.Farm(d); !equality.Semantic.DeepEqual(farm.Status.Balancer, status) {
+		farm = state.Edit(farm)
+		farm.Status.Balancer = status
+		d.Put(farm, "the balancer changed")
+	}
+}
+
+func putServices(d *state.Draft, ingressOf func(*corev1.Service) ([]corev1.LoadBalancerIngress, []string)) {
+	for _, service := range state.List[*corev1.Service](d, "") {
+		var ingress []corev1.LoadBalancerIngress
+		var problems []string
+		if balanced(service) {
+			ingress, problems = ingressOf(service)
+		} else if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			continue
+		}
+		message, was := shorten(strings.Join(problems, "; ")), ""
+		if condition := meta.FindStatusCondition(service.Status.Conditions, conditionPublished); condition != nil {
+			was = condition.Message
+		}
+		if message == was && equality.Semantic.DeepEqual(ingress, service.Status.LoadBalancer.Ingress) {
+			continue
+		}
+		service = state.Edit(service)
+		service.Status.LoadBalancer.Ingress = ingress
+		if message == "" {
+			meta.RemoveStatusCondition(&service.Status.Conditions, conditionPublished)
+		} else if message != was {
+			const reason = "PortNotPublished"
+			meta.SetStatusCondition(&service.Status.Conditions, metav1.Condition{
+				Type: conditionPublished, Status: metav1.ConditionFalse, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(d.Now),
+			})
+			events.Warning(d, service, reason, message)
+		}
+		d.Put(service, "its published address changed")
+	}
+}
+
+func shorten(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxErrorLength)], "")
+}

@@ -1,0 +1,208 @@
+package builtin
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxLine = 16 << 10
+	// maxRepeatable bounds the request that is kept, in case its server goes without answering.
+	maxRepeatable = 8 << 10
+	maxPipelined  = 64
+)
+
+// exchange watches the two directions of a connection for the ends of HTTP/1.1 messages. It only
+// ever watches: at anything it is not sure of, the connection becomes opaque for good.
+type exchange struct {
+	opaque              bool
+	requests, responses framer
+	// methods are those of the requests that await the end of their response.
+	methods []string
+	// answered is true once a whole response has passed.
+	answered bool
+	// repeatable is the one request under way, until its response starts.
+	repeatable []byte
+}
+
+// between reports whether no request is under way.
+func (e *exchange) between() bool {
+	return !e.opaque && len(e.methods) == 0 && e.requests.idle() && e.responses.idle()
+}
+
+// takeRepeatable returns, once, a whole request that is safe to send again and has no byte of an answer.
+func (e *exchange) takeRepeatable() []byte {
+	request := e.repeatable
+	e.repeatable = nil
+	if e.opaque || !e.requests.idle() || len(e.methods) != 1 || !slices.Contains([]string{"GET", "HEAD"}, e.methods[0]) {
+		return nil
+	}
+	return request
+}
+
+func (e *exchange) request(data []byte) {
+	if e.opaque {
+		return
+	}
+	if (e.between() || e.repeatable != nil) && len(e.repeatable)+len(data) <= maxRepeatable {
+		e.repeatable = append(e.repeatable, data...)
+	} else {
+		e.repeatable = nil
+	}
+	e.opaque = !e.requests.feed(data, e.requestStarts, func() {})
+}
+
+func (e *exchange) requestStarts(line string) (body, bool) {
+	method, _, _ := strings.Cut(line, " ")
+	e.methods = append(e.methods, method)
+	return bodyIfDeclared, strings.HasSuffix(line, " HTTP/1.1") && method != "CONNECT" && len(e.methods) <= maxPipelined
+}
+
+func (e *exchange) response(data []byte) {
+	if e.opaque {
+		return
+	}
+	e.repeatable = nil
+	e.opaque = len(e.methods) == 0 || !e.responses.feed(data, e.responseStarts, func() {
+		if e.responses.body != bodyLater {
+			e.methods, e.answered = e.methods[1:], true
+		}
+	})
+}
+
+func (e *exchange) responseStarts(line string) (body, bool) {
+	status, ok := strings.CutPrefix(line, "HTTP/1.1 ")
+	switch {
+	case !ok || len(e.methods) == 0 || strings.HasPrefix(status, "101"):
+		return 0, false
+	case strings.HasPrefix(status, "1"):
+		return bodyLater, true
+	case e.methods[0] == "HEAD" || strings.HasPrefix(status, "204") || strings.HasPrefix(status, "304"):
+		return bodyNever, true
+	default:
+		return bodyAlways, true
+	}
+}
+
+// body is what a message's first line says of its body.
+type body int
+
+const (
+	bodyIfDeclared body = iota
+	// bodyAlways runs to the end of the connection unless its length is declared.
+	bodyAlways
+	bodyNever
+	// bodyLater marks an interim response, which the real one follows.
+	bodyLater
+)
+
+// place is which line of a message comes next.
+type place int
+
+const (
+	atStart place = iota
+	inHeader
+	atChunkSize
+	atChunkEnd
+	inTrailer
+)
+
+// framer finds the ends of the messages in one direction.
+type framer struct {
+	place place
+	line  []byte
+	// skip is the number of body bytes before the next line.
+	skip uint64
+
+	body           body
+	length         uint64
+	sized, chunked bool
+}
+
+func (f *framer) idle() bool { return f.place == atStart && len(f.line) == 0 && f.skip == 0 }
+
+// feed calls starts with each message's first line, and ends after its last byte. It reports whether the stream can still be followed.
+func (f *framer) feed(data []byte, starts func(line string) (body, bool), ends func()) bool {
+	for len(data) > 0 {
+		if f.skip > 0 {
+			n := min(f.skip, uint64(len(data)))
+			f.skip, data = f.skip-n, data[n:]
+		} else {
+			text, rest, whole := bytes.Cut(data, []byte("\n"))
+			if f.line, data = append(f.line, text...), rest; !whole || len(f.line) > maxLine {
+				return len(f.line) <= maxLine
+			}
+			line, crlf := strings.CutSuffix(string(f.line), "\r")
+			if f.line = f.line[:0]; !crlf || !f.take(line, starts) {
+				return false
+			}
+		}
+		if f.idle() {
+			ends()
+		}
+	}
+	return true
+}
+
+func (f *framer) take(line string, starts func(line string) (body, bool)) (ok bool) {
+	switch f.place {
+	case atStart:
+		f.place, f.length, f.sized, f.chunked = inHeader, 0, false, false
+		f.body, ok = starts(line)
+		return ok
+	case inHeader:
+		if line == "" {
+			return f.startBody()
+		}
+		return f.takeHeader(line)
+	case atChunkSize:
+		digits, _, _ := strings.Cut(line, ";")
+		size, err := strconv.ParseUint(digits, 16, 63)
+		if f.skip, f.place = size, atChunkEnd; size == 0 {
+			f.place = inTrailer
+		}
+		return err == nil
+	case atChunkEnd:
+		f.place = atChunkSize
+		return line == ""
+	default:
+		if line == "" {
+			f.place = atStart
+		}
+		return true
+	}
+}
+
+func (f *framer) takeHeader(line string) bool {
+	name, value, found := strings.Cut(line, ":")
+	first := !f.sized && !f.chunked
+	switch value = strings.TrimSpace(value); {
+	case strings.EqualFold(name, "Content-Length"):
+		length, err := strconv.ParseUint(value, 10, 63)
+		f.length, f.sized = length, true
+		return first && err == nil
+	case strings.EqualFold(name, "Transfer-Encoding"):
+		f.chunked = true
+		return first && strings.EqualFold(value, "chunked")
+	case strings.EqualFold(name, "Connection"):
+		return strings.EqualFold(value, "keep-alive")
+	default:
+		return found && !strings.ContainsAny(name, " \t")
+	}
+}
+
+func (f *framer) startBody() bool {
+	f.place = atStart
+	switch {
+	case f.body == bodyNever || f.body == bodyLater:
+	case f.chunked:
+		f.place = atChunkSize
+	case f.sized:
+		f.skip = f.length
+	default:
+		return f.body == bodyIfDeclared
+	}
+	return true
+}
