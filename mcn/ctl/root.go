@@ -23,6 +23,7 @@ var commands = []func(*app) *cobra.Command{
 	describeCommand,
 	farmCommand,
 	getCommand,
+	devCommand,
 	imageCommand,
 	kubeconfigCommand,
 	logsCommand,

@@ -154,7 +154,7 @@ func (f *Farm) showLogsOnFailure(t testing.TB) {
 		kept, err := os.MkdirTemp("", "mcn-test-logs-")
 		Must(t, err)
 		for _, host := range f.Lab.Hosts() {
-			for _, pattern := range []string{"/var/log/*.log", devDir + "/*.log", devDir + "/logs/*.log"} {
+			for _, pattern := range []string{"/var/log/*.log", DevDir + "/logs/*.log"} {
 				logs, _ := filepath.Glob(host.Path(pattern)) // the patterns are well formed
 				for _, log := range logs {
 					showLog(t, log, filepath.Join(kept, host.Name()+"-"+filepath.Base(log)))
@@ -163,8 +163,6 @@ func (f *Farm) showLogsOnFailure(t testing.TB) {
 		}
 	})
 }
-
-const devDir = "/var/lib/dev"
 
 func showLog(t testing.TB, log, kept string) {
 	content, err := os.ReadFile(log)

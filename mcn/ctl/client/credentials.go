@@ -1,0 +1,66 @@
+package client
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
+)
+
+// NewThrough returns a client that shows nothing, and reaches a server by a dial function of the caller's, with no proxy.
+func NewThrough(kubeconfig, server string, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*Client, error) {
+	c, err := New(kubeconfig, "", console.New(io.Discard, io.Discard))
+	if err != nil {
+		return nil, err
+	}
+	c.Config.Host, c.Config.Dial = server, dial
+	c.Config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	if c.server, err = url.Parse(server); err != nil {
+		return nil, err
+	}
+	c.http, err = rest.HTTPClientFor(c.Config)
+	return c, err
+}
+
+// NewKubeconfig has the farm certify a new key, and returns a self-contained kubeconfig with it for a server's URL.
+func (c *Client) NewKubeconfig(ctx context.Context, server string, holder api.CredentialSpec) ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	request := api.CredentialRequest{CredentialSpec: holder}
+	if request.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
+		return nil, err
+	}
+	var response api.CredentialResponse
+	if err := c.Do(ctx, Request{Method: http.MethodPost, Path: "/farm/credentials", Body: request}, &response); err != nil {
+		return nil, err
+	}
+	const name = "mcn"
+	return clientcmd.Write(clientcmdapi.Config{
+		CurrentContext: name,
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(response.CA)}},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{name: {
+			ClientCertificateData: []byte(response.Certificate),
+			ClientKeyData:         pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
+		}},
+	})
+}
