@@ -1,0 +1,139 @@
+// Package layout checks the rules of docs/architecture.md on the source tree.
+package layout
+
+import (
+	"bytes"
+	"encoding/json"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const module = "github.com/micro-cloud-node/mcn/"
+
+type pkg struct {
+	ImportPath, Doc        string
+	GoFiles, Imports, Deps []string
+}
+
+func (p pkg) name() string { return strings.TrimPrefix(p.ImportPath, module) }
+
+var list = sync.OnceValues(exec.Command("go", "list", "-json=ImportPath,Doc,GoFiles,Imports,Deps", module+"...").Output)
+
+func packages(t *testing.T) []pkg {
+	t.Helper()
+	output, err := list()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var all []pkg
+	for decoder := json.NewDecoder(bytes.NewReader(output)); decoder.More(); {
+		var p pkg
+		if err := decoder.Decode(&p); err != nil {
+			t.Fatal(err)
+		}
+		if len(p.GoFiles) > 0 {
+			all = append(all, p)
+		}
+	}
+	if !slices.ContainsFunc(all, func(p pkg) bool { return p.name() == "cmd/mcnd" }) {
+		t.Fatal("go list did not find the project")
+	}
+	return all
+}
+
+func under(path string, roots ...string) bool {
+	return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+"/") })
+}
+
+// layers go from the bottom up. A package imports only from its own layer and those below.
+// The longest matching folder decides, so every new package needs a place here.
+var layers = []struct {
+	name    string
+	folders []string
+}{
+	{"object types", []string{"mcn/api", "mcn/journal", "mcn/state", "mcn/lookup"}},
+	{"pure packages", []string{"weights", "mcn/kinds", "mcn/registry", "mcn/events", "mcn/limits", "mcn/workloads", "lb/endpoints"}},
+	{"loops and adapters", []string{"farm", "lb", "storage", "mcn"}},
+	{"wiring", []string{"mcn/daemon", "mcn/ctl", "mcn/dev"}},
+	{"programs", []string{"cmd", "examples", "test", "scripts", "packaging"}},
+}
+
+func layerOf(t *testing.T, name string) int {
+	t.Helper()
+	found, longest := -1, 0
+	for i, layer := range layers {
+		for _, folder := range layer.folders {
+			if under(name, folder) && len(folder) > longest {
+				found, longest = i, len(folder)
+			}
+		}
+	}
+	if found < 0 {
+		t.Fatalf("%s is in no layer", name)
+	}
+	return found
+}
+
+// Loops declare the small interfaces that they need, and only the wiring knows what is behind them.
+var adapters = []string{"mcn/containerd", "mcn/podnet", "mcn/images", "mcn/apiserver", "farm/localcloud", "lb/builtin", "lb/haproxy"}
+
+func TestImportsPointOneWay(t *testing.T) {
+	apart := []string{"farm", "lb", "storage"}
+	for _, p := range packages(t) {
+		from := layerOf(t, p.name())
+		for _, path := range p.Imports {
+			name, ours := strings.CutPrefix(path, module)
+			if !ours {
+				continue
+			}
+			if to := layerOf(t, name); to > from {
+				t.Errorf("%s (%s) imports %s (%s)", p.name(), layers[from].name, name, layers[to].name)
+			}
+			if top, _, _ := strings.Cut(p.name(), "/"); under(top, apart...) && under(name, apart...) && !under(name, top) {
+				t.Errorf("%s imports %s, and farm, lb and storage must stay apart", p.name(), name)
+			}
+			for _, adapter := range adapters {
+				if under(name, adapter) && !under(p.name(), adapter) && from < layerOf(t, "mcn/daemon") {
+					t.Errorf("%s imports the adapter %s, which only the wiring may pick", p.name(), name)
+				}
+			}
+		}
+	}
+}
+
+func TestPurePackagesTouchNothing(t *testing.T) {
+	for _, p := range packages(t) {
+		if layerOf(t, p.name()) > layerOf(t, "weights") || slices.Contains(p.Imports, "testing") {
+			continue
+		}
+		for _, path := range p.Imports {
+			if under(path, "os", "syscall", "crypto/rand", "log", "golang.org/x/sys") {
+				t.Errorf("%s imports %s", p.name(), path)
+			}
+		}
+	}
+}
+
+func TestTheDaemonLinksNothingHeavy(t *testing.T) {
+	for _, p := range packages(t) {
+		if p.name() != "cmd/mcnd" {
+			continue
+		}
+		for _, path := range p.Deps {
+			if under(path, "k8s.io/apiserver", "k8s.io/client-go", "github.com/aws", "cloud.google.com", "google.golang.org/api", module+"test") {
+				t.Errorf("mcnd links %s", path)
+			}
+		}
+	}
+}
+
+func TestEveryPackageSaysWhatItOwns(t *testing.T) {
+	for _, p := range packages(t) {
+		if p.Doc == "" {
+			t.Errorf("%s has no package comment", p.name())
+		}
+	}
+}
