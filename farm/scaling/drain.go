@@ -10,6 +10,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/weights"
 )
 
@@ -30,19 +31,22 @@ func (p *pass) startDrain(m *machine, reason string) {
 	p.decide(api.ActionRetire, m.Name, reason)
 }
 
-// reconsiderDrains cancels a drain whose MCN is needed again, and reports whether it did. It runs
-// before every step of every drain. Further drains are judged in the next pass, with that MCN back.
-func (p *pass) reconsiderDrains() bool {
+// reconsiderDrains cancels the drains whose MCNs are needed again, and reports whether there were any.
+// It runs before every step of every drain.
+func (p *pass) reconsiderDrains() (cancelled bool) {
 	for _, m := range p.machines {
 		if m.status.Phase != api.MachineDraining || m.node == nil || lookup.NodeLost(m.node.Node) {
 			continue
 		}
 		if reason := p.neededAgain(m); reason != "" {
 			p.cancelDrain(m, reason)
-			return true
+			// The next drain is judged with this MCN back.
+			m.node.Node, m.node.Leaving = state.Get[*corev1.Node](p.d, "", m.node.Name), false
+			p.resize(m.set, func(size *headcount) { size.staying++ })
+			p.homeless, cancelled = p.board.Place(p.homeless), true
 		}
 	}
-	return false
+	return cancelled
 }
 
 func (p *pass) neededAgain(m *machine) string {

@@ -18,7 +18,7 @@ func Planners() []state.Planner {
 	return []state.Planner{
 		{Name: "units", Plan: planUnits},
 		{Name: "placement", Plan: planPlacement},
-		{Name: "scaling", Plan: planScaling},
+		{Name: "scaling", Plan: planScaling, Last: true},
 	}
 }
 

@@ -81,7 +81,7 @@ func (g *guard) wrap(planners []state.Planner) []state.Planner {
 	wrapped := make([]state.Planner, len(planners))
 	for i, planner := range planners {
 		var benchedUntil time.Time
-		wrapped[i] = state.Planner{Name: planner.Name, Plan: func(d *state.Draft) {
+		wrapped[i] = state.Planner{Name: planner.Name, Last: planner.Last, Plan: func(d *state.Draft) {
 			defer func() {
 				if cause := recover(); cause != nil {
 					g.log.Error("a planner panicked", "planner", planner.Name, "cause", cause, "stack", string(debug.Stack()))

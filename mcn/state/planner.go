@@ -11,6 +11,8 @@ import (
 type Planner struct {
 	Name string
 	Plan func(*Draft)
+	// Last is true of a planner that must not act on a half-made plan. It sits out each round in which one before it writes.
+	Last bool
 }
 
 // dependencies are what one run of a planner depended on.
@@ -82,7 +84,7 @@ func (p *Planning) Settle(d *Draft) (time.Time, error) {
 // round runs each planner that is not quiet, and names the last one that wrote.
 func (p *Planning) round(d *Draft) (busy string) {
 	for i, planner := range p.planners {
-		if p.quiet[i] != nil {
+		if p.quiet[i] != nil || (planner.Last && busy != "") {
 			continue
 		}
 		before := len(d.actions)
