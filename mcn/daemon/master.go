@@ -5,12 +5,14 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/master"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
 
 func wireMaster(n *node) error {
 	n.plan(state.Planner{Name: "events", Plan: events.Prune})
+	n.plan(state.Planner{Name: "roles", Plan: registry.AggregateRoles})
 	n.lead("master", func(ctx context.Context, s *store.Store) error { return master.Run(ctx, s, n.planners, n.log) })
 	return nil
 }

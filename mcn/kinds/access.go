@@ -5,7 +5,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
+	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/defaults"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/validate"
 )
 
 func accessKinds() []*Kind {
@@ -13,18 +15,23 @@ func accessKinds() []*Kind {
 	return []*Kind{
 		define(entry[*corev1.ServiceAccount]{
 			group: core, resource: "serviceaccounts", shortNames: []string{"sa"},
+			columns: columns.ServiceAccount(),
 		}),
 		define(entry[*rbacv1.Role]{
 			group: rbac, resource: "roles", name: pathSegment,
+			validate: validate.Role, columns: columns.Created[*rbacv1.Role](),
 		}),
 		define(entry[*rbacv1.RoleBinding]{
 			group: rbac, resource: "rolebindings", name: pathSegment, defaults: defaults.RoleBinding,
+			validate: validate.RoleBinding, columns: columns.RoleBinding(),
 		}),
 		define(entry[*rbacv1.ClusterRole]{
 			group: rbac, resource: "clusterroles", clusterWide: true, name: pathSegment,
+			validate: validate.ClusterRole, columns: columns.Created[*rbacv1.ClusterRole](),
 		}),
 		define(entry[*rbacv1.ClusterRoleBinding]{
 			group: rbac, resource: "clusterrolebindings", clusterWide: true, name: pathSegment, defaults: defaults.ClusterRoleBinding,
+			validate: validate.ClusterRoleBinding, columns: columns.ClusterRoleBinding(),
 		}),
 	}
 }

@@ -9,7 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/defaults"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/validate"
 )
 
 var core = corev1.SchemeGroupVersion
@@ -19,11 +22,13 @@ func coreKinds() []*Kind {
 		define(entry[*corev1.Namespace]{
 			group: core, resource: "namespaces", shortNames: []string{"ns"}, clusterWide: true,
 			name: apivalidation.NameIsDNSLabel, defaults: defaults.Namespace, admit: admit.Namespace, keep: admit.KeepNamespace,
+			validate: validate.Namespace, validateStatus: validate.NamespaceStatus, warn: support.Namespace, columns: columns.Namespace(),
 			fields: func(n *corev1.Namespace) fields.Set { return fields.Set{"status.phase": string(n.Status.Phase)} },
 		}),
 		define(entry[*corev1.Node]{
 			group: core, resource: "nodes", shortNames: []string{"no"}, clusterWide: true,
 			verbs: []string{"delete", "get", "list", "patch", "update", "watch"}, farmStatus: true, keep: admit.KeepNode,
+			validate: validate.Node, columns: columns.Node(),
 			fields: func(n *corev1.Node) fields.Set {
 				return fields.Set{"spec.unschedulable": strconv.FormatBool(n.Spec.Unschedulable)}
 			},
@@ -31,19 +36,24 @@ func coreKinds() []*Kind {
 		define(entry[*corev1.Pod]{
 			group: core, resource: "pods", shortNames: []string{"po"}, inAll: true,
 			defaults: defaults.Pod, admit: admit.Pod, changed: specChanged[*corev1.Pod], fields: podFields,
+			validate: validate.Pod, validateStatus: validate.PodStatus, warn: support.Pod, columns: columns.Pod(),
 		}),
 		define(entry[*corev1.Event]{
 			group: core, resource: "events", shortNames: []string{"ev"}, cold: true, name: pathSegment, fields: eventFields,
+			validate: validate.Event, columns: columns.Event(),
 		}),
 		define(entry[*corev1.ConfigMap]{
 			group: core, resource: "configmaps", shortNames: []string{"cm"}, cold: true,
+			validate: validate.ConfigMap, columns: columns.ConfigMap(),
 		}),
 		define(entry[*corev1.Secret]{
 			group: core, resource: "secrets", cold: true, sealed: true, defaults: defaults.Secret, admit: admit.Secret,
+			validate: validate.Secret, warn: support.Secret, columns: columns.Secret(),
 			fields: func(s *corev1.Secret) fields.Set { return fields.Set{"type": string(s.Type)} },
 		}),
 		define(entry[*coordinationv1.Lease]{
 			group: coordinationv1.SchemeGroupVersion, resource: "leases", cold: true,
+			validate: validate.Lease, columns: columns.Lease(),
 		}),
 	}
 }

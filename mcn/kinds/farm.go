@@ -6,6 +6,8 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/validate"
 )
 
 func farmKinds() []*Kind {
@@ -16,28 +18,35 @@ func farmKinds() []*Kind {
 			group: api.GroupVersion, resource: "farms", clusterWide: true, farmStatus: true,
 			verbs: []string{"get", "list", "patch", "update", "watch"}, keep: admit.KeepFarm,
 			defaults: func(f *api.Farm) { f.Spec.Default() }, changed: specChanged[*api.Farm],
+			validate: validate.Farm, columns: columns.Farm(),
 		}),
 		define(entry[*api.NodeSet]{
 			group: core, resource: "nodesets", clusterWide: true, farmStatus: true, name: apivalidation.NameIsDNSLabel,
 			claim: admit.NodeSetSize, changed: specChanged[*api.NodeSet],
+			validate: validate.NodeSet, columns: columns.NodeSet(),
 			scale: scaleOf(func(s *api.NodeSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Count, s.Status.Ready, &metav1.LabelSelector{MatchLabels: map[string]string{api.LabelNodeSet: s.Name}}
 			}),
 		}),
 		define(entry[*api.Machine]{
 			group: api.GroupVersion, resource: "machines", clusterWide: true, farmStatus: true, verbs: readOnly,
+			columns: columns.Machine(),
 		}),
 		define(entry[*api.Member]{
 			group: api.GroupVersion, resource: "members", clusterWide: true, farmStatus: true, verbs: readOnly,
+			columns: columns.Member(),
 		}),
 		define(entry[*api.Token]{
 			group: api.GroupVersion, resource: "tokens", clusterWide: true, verbs: removable,
+			columns: columns.Token(),
 		}),
 		define(entry[*api.Credential]{
 			group: api.GroupVersion, resource: "credentials", clusterWide: true, verbs: removable,
+			columns: columns.Credential(),
 		}),
 		define(entry[*api.Image]{
 			group: api.GroupVersion, resource: "images", clusterWide: true, farmStatus: true, verbs: removable,
+			columns: columns.Image(),
 		}),
 	}
 }

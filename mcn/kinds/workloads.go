@@ -16,7 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/defaults"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/validate"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -26,6 +29,7 @@ func workloadKinds() []*Kind {
 		define(entry[*corev1.ReplicationController]{
 			group: core, resource: "replicationcontrollers", shortNames: []string{"rc"}, inAll: true, orphans: true,
 			defaults: defaults.ReplicationController, changed: specChanged[*corev1.ReplicationController],
+			validate: validate.ReplicationController, warn: support.ReplicationController, columns: columns.ReplicationController(),
 			fields: func(c *corev1.ReplicationController) fields.Set { return count("status.replicas", c.Status.Replicas) },
 			scale: scaleOf(func(c *corev1.ReplicationController) (**int32, int32, *metav1.LabelSelector) {
 				return &c.Spec.Replicas, c.Status.Replicas, &metav1.LabelSelector{MatchLabels: c.Spec.Selector}
@@ -33,6 +37,7 @@ func workloadKinds() []*Kind {
 		}),
 		define(entry[*appsv1.Deployment]{
 			group: apps, resource: "deployments", shortNames: []string{"deploy"}, inAll: true, defaults: defaults.Deployment,
+			validate: validate.Deployment, warn: support.Deployment, columns: columns.Deployment(),
 			// Annotations count because they are copied to the ReplicaSets.
 			changed: func(d, old *appsv1.Deployment) bool {
 				return specChanged(d, old) || !maps.Equal(d.Annotations, old.Annotations)
@@ -44,6 +49,7 @@ func workloadKinds() []*Kind {
 		define(entry[*appsv1.ReplicaSet]{
 			group: apps, resource: "replicasets", shortNames: []string{"rs"}, inAll: true,
 			defaults: defaults.ReplicaSet, changed: specChanged[*appsv1.ReplicaSet],
+			validate: validate.ReplicaSet, warn: support.ReplicaSet, columns: columns.ReplicaSet(),
 			fields: func(s *appsv1.ReplicaSet) fields.Set { return count("status.replicas", s.Status.Replicas) },
 			scale: scaleOf(func(s *appsv1.ReplicaSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Replicas, s.Status.Replicas, s.Spec.Selector
@@ -52,6 +58,7 @@ func workloadKinds() []*Kind {
 		define(entry[*appsv1.StatefulSet]{
 			group: apps, resource: "statefulsets", shortNames: []string{"sts"}, inAll: true, name: apivalidation.NameIsDNSLabel,
 			defaults: defaults.StatefulSet, changed: specChanged[*appsv1.StatefulSet],
+			validate: validate.StatefulSet, warn: support.StatefulSet, columns: columns.StatefulSet(),
 			scale: scaleOf(func(s *appsv1.StatefulSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Replicas, s.Status.Replicas, s.Spec.Selector
 			}),
@@ -59,31 +66,38 @@ func workloadKinds() []*Kind {
 		define(entry[*appsv1.DaemonSet]{
 			group: apps, resource: "daemonsets", shortNames: []string{"ds"}, inAll: true,
 			defaults: defaults.DaemonSet, admit: admit.DaemonSet, changed: specChanged[*appsv1.DaemonSet],
+			validate: validate.DaemonSet, warn: support.DaemonSet, columns: columns.DaemonSet(),
 		}),
 		define(entry[*appsv1.ControllerRevision]{
 			group: apps, resource: "controllerrevisions",
+			validate: validate.ControllerRevision, columns: columns.ControllerRevision(),
 		}),
 		define(entry[*batchv1.Job]{
 			group: batch, resource: "jobs", inAll: true, orphans: true,
 			defaults: defaults.Job, admit: admit.Job, changed: specChanged[*batchv1.Job],
+			validate: validate.Job, warn: support.Job, columns: columns.Job(),
 			fields: func(j *batchv1.Job) fields.Set { return count("status.successful", j.Status.Succeeded) },
 		}),
 		define(entry[*batchv1.CronJob]{
 			group: batch, resource: "cronjobs", shortNames: []string{"cj"}, inAll: true,
 			defaults: defaults.CronJob, changed: specChanged[*batchv1.CronJob],
+			validate: validate.CronJob, warn: support.CronJob, columns: columns.CronJob(),
 		}),
 		define(entry[*autoscalingv2.HorizontalPodAutoscaler]{
 			group: autoscalingv2.SchemeGroupVersion, resource: "horizontalpodautoscalers", shortNames: []string{"hpa"}, inAll: true,
-			defaults: defaults.Autoscaler, versions: []Version{autoscalerV1()},
+			defaults: defaults.Autoscaler,
+			versions: []Version{autoscalerV1()}, validate: validate.Autoscaler, warn: support.Autoscaler, columns: columns.Autoscaler(),
 		}),
 		define(entry[*policyv1.PodDisruptionBudget]{
 			group: policyv1.SchemeGroupVersion, resource: "poddisruptionbudgets", shortNames: []string{"pdb"},
 			name: pathSegment, changed: specChanged[*policyv1.PodDisruptionBudget],
+			validate: validate.DisruptionBudget, columns: columns.DisruptionBudget(),
 		}),
 		define(entry[*schedulingv1.PriorityClass]{
 			group: schedulingv1.SchemeGroupVersion, resource: "priorityclasses", shortNames: []string{"pc"}, clusterWide: true,
 			defaults: defaults.PriorityClass, claim: admit.DefaultPriority, keep: admit.KeepPriorityClass,
-			changed: func(_, _ *schedulingv1.PriorityClass) bool { return false },
+			changed:  func(_, _ *schedulingv1.PriorityClass) bool { return false },
+			validate: validate.PriorityClass, warn: support.PriorityClass, columns: columns.PriorityClass(),
 		}),
 	}
 }

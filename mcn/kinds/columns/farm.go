@@ -1,0 +1,90 @@
+package columns
+
+import (
+	"cmp"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+)
+
+// Farm shows the settings that decide its size.
+func Farm() []Column[*api.Farm] {
+	return table(
+		text("Cloud", func(f *api.Farm) string { return orNone(valueOf(f.Spec.Cloud).Name) }),
+		text("Balancer", func(f *api.Farm) string { return orNone(valueOf(f.Spec.Balancer).Name) }),
+		text("Threshold", func(f *api.Farm) string { return shown(f.Spec.ThresholdPercent, "") + "%" }),
+		number("Max Nodes", func(f *api.Farm) int32 { return valueOf(f.Spec.MaxNodes) }),
+		flag("Paused", func(f *api.Farm) bool { return f.Spec.Paused }),
+		wide(text("ID", func(f *api.Farm) string { return f.Status.ID })),
+	)
+}
+
+// NodeSet shows its size and limits.
+func NodeSet() []Column[*api.NodeSet] {
+	return table(
+		text("Type", func(s *api.NodeSet) string { return orNone(s.Spec.Template.Metadata.Labels[api.LabelInstanceType]) }),
+		number("Desired", func(s *api.NodeSet) int32 { return s.Status.Desired }),
+		number("Ready", func(s *api.NodeSet) int32 { return s.Status.Ready }),
+		text("Min", func(s *api.NodeSet) string { return shown(s.Spec.Min, none) }),
+		text("Max", func(s *api.NodeSet) string { return shown(s.Spec.Max, none) }),
+		wide(text("Message", func(s *api.NodeSet) string { return s.Status.Message })),
+	)
+}
+
+// Machine shows how far a launch has come.
+func Machine() []Column[*api.Machine] {
+	return table(
+		text("NodeSet", func(m *api.Machine) string { return m.Spec.NodeSet }),
+		text("Type", func(m *api.Machine) string { return m.Spec.InstanceType }),
+		text("Phase", func(m *api.Machine) string { return string(m.Status.Phase) }),
+		wide(text("Member", func(m *api.Machine) string { return orNone(m.Status.MemberID) })),
+		text("Message", func(m *api.Machine) string { return cmp.Or(m.Status.Error, m.Status.Message) }),
+	)
+}
+
+// Member shows an MCN's part in the ledger.
+func Member() []Column[*api.Member] {
+	return table(
+		text("Node", func(m *api.Member) string { return m.Spec.NodeName }),
+		text("Address", func(m *api.Member) string { return m.Spec.Address.String() }),
+		flag("Voter", func(m *api.Member) bool { return m.Status.Voter }),
+		wide(text("Pod CIDR", func(m *api.Member) string { return m.Spec.PodCIDR.String() })),
+		wide(flag("Key Holder", func(m *api.Member) bool { return m.Status.KeyHolder })),
+	)
+}
+
+// Token shows what a token is for, and how long it still lasts.
+func Token() []Column[*api.Token] {
+	return table(
+		text("Role", func(t *api.Token) string { return string(t.Spec.Role) }),
+		timed("Expires", func(t *api.Token, now time.Time) string {
+			switch {
+			case t.Spec.Expires == nil:
+				return "never"
+			case t.Spec.Expired(now):
+				return "expired"
+			default:
+				return "in " + duration.HumanDuration(t.Spec.Expires.Sub(now))
+			}
+		}),
+	)
+}
+
+// Credential shows whom a certificate stands for.
+func Credential() []Column[*api.Credential] {
+	return table(
+		text("User", func(c *api.Credential) string { return c.Spec.User }),
+		text("Role", func(c *api.Credential) string { return string(c.Spec.Role) }),
+	)
+}
+
+// Image shows an imported image, and on how many MCNs it is.
+func Image() []Column[*api.Image] {
+	return table(
+		text("Reference", func(i *api.Image) string { return i.Spec.Reference }),
+		number("Holders", func(i *api.Image) int { return len(i.Status.Holders) }),
+		wide(text("Digest", func(i *api.Image) string { return i.Spec.Digest })),
+	)
+}

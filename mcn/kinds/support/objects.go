@@ -1,0 +1,44 @@
+package support
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Claim always warns.
+func Claim(*corev1.PersistentVolumeClaim) []string {
+	return []string{"this PersistentVolumeClaim stays Pending: " + storedOnly}
+}
+
+// PersistentVolume always warns.
+func PersistentVolume(*corev1.PersistentVolume) []string {
+	return []string{"this PersistentVolume " + string(ignored) + ": " + storedOnly}
+}
+
+// StorageClass always warns.
+func StorageClass(*storagev1.StorageClass) []string {
+	return []string{"this StorageClass provisions nothing: " + storedOnly}
+}
+
+// Secret warns that a token is not filled in.
+func Secret(secret *corev1.Secret) []string {
+	var w warnings
+	w.ignore(secret.Type == corev1.SecretTypeServiceAccountToken, field.NewPath("type"), "no token is written to the Secret; use kubectl create token")
+	return w
+}
+
+// Namespace warns of labels that ask for Pod Security admission.
+func Namespace(namespace *corev1.Namespace) []string {
+	var w warnings
+	for _, key := range slices.Sorted(maps.Keys(namespace.Labels)) {
+		level := namespace.Labels[key]
+		w.ignore(strings.HasPrefix(key, "pod-security.kubernetes.io/") && (level == "baseline" || level == "restricted"),
+			field.NewPath("metadata", "labels").Key(key), "MCN does not check pods against the Pod Security Standards")
+	}
+	return w
+}

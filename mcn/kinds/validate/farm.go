@@ -1,0 +1,89 @@
+package validate
+
+import (
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// Farm has numbers with which machines can be cut into units, and backends that are named, never located.
+func Farm(farm, _ *api.Farm) field.ErrorList {
+	f, spec := begin("spec"), &farm.Spec
+	unowned(f, farm)
+	quantity(f.child("unitMemory"), spec.UnitMemory, "1Mi")
+	quantity(f.child("unitCPU"), spec.UnitCPU, "1m")
+	quantity(f.child("reservedMemory"), spec.ReservedMemory, "0")
+	quantity(f.child("reservedCPU"), spec.ReservedCPU, "0")
+	between(f.child("reservedMemoryPercent"), spec.ReservedMemoryPercent, 0, 99)
+	between(f.child("thresholdPercent"), spec.ThresholdPercent, 1, 100)
+	between(f.child("scaleDownPercent"), spec.ScaleDownPercent, 0, 100)
+	between(f.child("defaultWeight"), spec.DefaultWeight, 1, weights.Max)
+	atLeast(f.child("maxNodes"), spec.MaxNodes, 1)
+	f.child("scaleDownDelay").assert(spec.ScaleDownDelay.Duration >= 0, spec.ScaleDownDelay, "must not be negative")
+	f.child("joinTimeout").assert(spec.JoinTimeout.Duration > 0, spec.JoinTimeout, "must be positive")
+	backend(f.child("cloud"), spec.Cloud)
+	backend(f.child("balancer"), spec.Balancer)
+	return f.faults()
+}
+
+func quantity(f at, value *resource.Quantity, least string) {
+	f.assert(value.Cmp(resource.MustParse(least)) >= 0, value, "must be at least "+least)
+}
+
+func backend(f at, b *api.Backend) {
+	if b == nil {
+		return
+	}
+	if f.child("name").need(b.Name != "") {
+		f.child("name").assert(len(dnsLabel(b.Name)) == 0, b.Name, "must be a backend's name, of lower-case letters, digits and hyphens, and never a path")
+	}
+	f.child("secretName").maybe(b.SecretName, dnsSubdomain)
+}
+
+// NodeSet has a size within its own limits, and keeps its template for good.
+func NodeSet(set, old *api.NodeSet) field.ErrorList {
+	f, spec := begin("spec"), &set.Spec
+	atLeast(f.child("min"), spec.Min, 0)
+	least := max(valueOf(spec.Min), 0)
+	atLeast(f.child("max"), spec.Max, least)
+	if spec.Max != nil && *spec.Max >= least {
+		between(f.child("count"), spec.Count, least, *spec.Max)
+	} else {
+		atLeast(f.child("count"), spec.Count, least)
+	}
+	machineLabels(f.child("template", "metadata", "labels"), spec.Template.Metadata.Labels, set.Name)
+	if old != nil {
+		f.child("template").forbid(!equal(spec.Template, old.Spec.Template),
+			"only a NodeSet's own labels and annotations, count, min and max can change; make a new set for other machines")
+	}
+	return f.faults()
+}
+
+func machineLabels(f at, labels map[string]string, setName string) {
+	const prefix = "kubernetes.io/"
+	f.labels(labels)
+	for _, key := range sorted(labels) {
+		f, value := f.key(key), labels[key]
+		f.assert(key != api.LabelNodeSet || value == setName, value, "must be the name of the set, or left out")
+		switch choice, chooses := strings.CutPrefix(key, prefix); {
+		case !chooses:
+		case choice == "instanceType" || choice == "image" || choice == "version" || choice == "zone" || choice == "acceleratorType":
+			f.need(value != "")
+		case choice == "capacityType":
+			oneOf(f, value, "ON_DEMAND", "SPOT")
+		case choice == "acceleratorCount" || choice == "vcpu":
+			_, err := strconv.ParseUint(value, 10, 31)
+			f.assert(err == nil, value, "must be a whole number")
+		case choice == "memory":
+			size, err := resource.ParseQuantity(value)
+			f.assert(err == nil && size.Sign() > 0, value, "must be a positive amount")
+		default:
+			f.invalid(key, "the known keys under "+prefix+" are instanceType, image, version, zone, capacityType, acceleratorType, acceleratorCount, vcpu and memory")
+		}
+	}
+}

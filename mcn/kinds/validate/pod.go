@@ -1,0 +1,250 @@
+package validate
+
+import (
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// Pod checks a pod, and that an update changes only what a running pod can follow.
+func Pod(pod, old *corev1.Pod) field.ErrorList {
+	f := begin("spec")
+	podAnnotations(f.top("metadata", "annotations"), pod.Annotations)
+	podSpec(f, &pod.Spec)
+	eachContainer(f, &pod.Spec, func(f at, c *corev1.Container) {
+		f.child("image").assert(c.Image == strings.TrimSpace(c.Image), c.Image, "must not have leading or trailing whitespace")
+		for i, port := range c.Ports {
+			if pod.Spec.HostNetwork && port.HostPort == 0 {
+				f.child("ports").index(i).child("hostPort").required("must match `containerPort` when `hostNetwork` is true")
+			}
+		}
+	})
+	f.child("nodeName").forbid(pod.Spec.NodeName != "" && len(pod.Spec.SchedulingGates) > 0, "cannot be set until all schedulingGates have been cleared")
+	if old != nil {
+		podUpdate(f, pod, old)
+	}
+	return f.faults()
+}
+
+func podAnnotations(f at, annotations map[string]string) {
+	if value, set := annotations[api.AnnotationWeight]; set {
+		if _, err := weights.Parse(value); err != nil {
+			f.key(api.AnnotationWeight).invalid(value, err.Error())
+		}
+	}
+	if value, set := annotations[corev1.PodDeletionCost]; set {
+		_, err := strconv.ParseInt(value, 10, 32)
+		f.key(corev1.PodDeletionCost).assert(err == nil, value, "must be a 32bit integer")
+	}
+}
+
+// template checks a pod template whose owner allows the given restart policies.
+func template(f at, t *corev1.PodTemplateSpec, policies ...corev1.RestartPolicy) {
+	f.child("metadata", "labels").labels(t.Labels)
+	annotations := f.child("metadata", "annotations")
+	f.add(apivalidation.ValidateAnnotations(t.Annotations, annotations.path)...)
+	podAnnotations(annotations, t.Annotations)
+	podSpec(f.child("spec"), &t.Spec)
+	oneOf(f.child("spec", "restartPolicy"), t.Spec.RestartPolicy, policies...)
+}
+
+func podSpec(f at, spec *corev1.PodSpec) {
+	f.add(support.Refused(f.path, spec)...)
+	containers(f, spec, volumes(f.child("volumes"), spec.Volumes))
+	podNetwork(f, spec)
+	placement(f, spec)
+	podSecurity(f.child("securityContext"), spec)
+	oneOf(f.child("restartPolicy"), spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
+	between(f.child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, math.MaxInt32)
+	f.child("serviceAccountName").maybe(spec.ServiceAccountName, dnsSubdomain)
+	for i, gate := range spec.ReadinessGates {
+		f.child("readinessGates").index(i).child("conditionType").is(string(gate.ConditionType), labelKey)
+	}
+	if spec.RuntimeClassName != nil {
+		f.child("runtimeClassName").is(*spec.RuntimeClassName, dnsSubdomain)
+	}
+	if spec.OS != nil {
+		oneOf(f.child("os", "name"), spec.OS.Name, corev1.Linux, corev1.Windows)
+	}
+	if spec.Resources != nil {
+		resources(f.child("resources"), spec.Resources)
+	}
+	claims := seen[string]{}
+	for i, claim := range spec.ResourceClaims {
+		f := f.child("resourceClaims").index(i)
+		f.child("name").needs(claim.Name, dnsLabel)
+		claims.once(f.child("name"), claim.Name)
+		f.exactlyOne(&claim, "claim or claim template")
+	}
+	f.child("shareProcessNamespace").assert(!spec.HostPID || !valueOf(spec.ShareProcessNamespace), true,
+		"ShareProcessNamespace and HostPID cannot both be enabled")
+	if spec.HostUsers != nil && !*spec.HostUsers {
+		f.child("hostUsers").forbid(spec.HostNetwork || spec.HostPID || spec.HostIPC, "may not be false with hostNetwork, hostPID or hostIPC")
+	}
+}
+
+func podNetwork(f at, spec *corev1.PodSpec) {
+	f.child("hostname").maybe(spec.Hostname, dnsLabel)
+	f.child("subdomain").maybe(spec.Subdomain, dnsLabel)
+	if name := spec.HostnameOverride; name != nil {
+		f.child("hostnameOverride").is(*name, dnsSubdomain)
+		f.child("hostnameOverride").assert(len(*name) <= 64, *name, "must be no more than 64 characters")
+	}
+	for i, alias := range spec.HostAliases {
+		f := f.child("hostAliases").index(i)
+		f.child("ip").ip(alias.IP)
+		for j, name := range alias.Hostnames {
+			f.child("hostnames").index(j).is(name, dnsSubdomain)
+		}
+	}
+	oneOf(f.child("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet, corev1.DNSClusterFirst, corev1.DNSDefault, corev1.DNSNone)
+	switch config := spec.DNSConfig; {
+	case config != nil:
+		dnsConfig(f.child("dnsConfig"), config, spec.DNSPolicy)
+	case spec.DNSPolicy == corev1.DNSNone:
+		f.child("dnsConfig").required("must provide `dnsConfig` when `dnsPolicy` is None")
+	}
+}
+
+func dnsConfig(f at, config *corev1.PodDNSConfig, policy corev1.DNSPolicy) {
+	if policy == corev1.DNSNone && len(config.Nameservers) == 0 {
+		f.child("nameservers").required("must provide at least one DNS nameserver when `dnsPolicy` is None")
+	}
+	f.child("nameservers").atMostItems(len(config.Nameservers), 3)
+	for i, server := range config.Nameservers {
+		f.child("nameservers").index(i).ip(server)
+	}
+	f.child("searches").atMostItems(len(config.Searches), 32)
+	f.child("searches").assert(len(strings.Join(config.Searches, " ")) <= 2048, field.OmitValueType{}, "must not have more than 2048 characters, spaces included")
+	for i, search := range config.Searches {
+		if search != "." {
+			f.child("searches").index(i).is(strings.TrimSuffix(search, "."), validation.IsDNS1123SubdomainWithUnderscore)
+		}
+	}
+	for i, option := range config.Options {
+		f.child("options").index(i).need(option.Name != "")
+	}
+}
+
+var sysctlName = regexp.MustCompile(`^[a-z0-9]([-_a-z0-9]*[a-z0-9])?([./][a-z0-9]([-_a-z0-9]*[a-z0-9])?)*$`)
+
+func podSecurity(f at, spec *corev1.PodSpec) {
+	security := spec.SecurityContext
+	if security == nil {
+		return
+	}
+	id(f.child("runAsUser"), security.RunAsUser)
+	id(f.child("runAsGroup"), security.RunAsGroup)
+	id(f.child("fsGroup"), security.FSGroup)
+	for i := range security.SupplementalGroups {
+		id(f.child("supplementalGroups").index(i), &security.SupplementalGroups[i])
+	}
+	maybeOneOf(f.child("fsGroupChangePolicy"), security.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+	maybeOneOf(f.child("supplementalGroupsPolicy"), security.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
+	maybeOneOf(f.child("seLinuxChangePolicy"), security.SELinuxChangePolicy, corev1.SELinuxChangePolicyRecursive)
+	profiles(f, security.SeccompProfile, security.AppArmorProfile)
+	names := seen[string]{}
+	for i, sysctl := range security.Sysctls {
+		f, name := f.child("sysctls").index(i).child("name"), sysctl.Name
+		if f.need(name != "") {
+			f.assert(len(name) <= 253 && sysctlName.MatchString(name), name, "must be the name of a kernel setting, such as net.core.somaxconn")
+		}
+		names.once(f, name)
+		under := func(prefix string) bool { return strings.HasPrefix(strings.ReplaceAll(name, "/", "."), prefix) }
+		f.assert(!spec.HostNetwork || !under("net."), name, "may not be specified when 'hostNetwork' is true")
+		f.assert(!spec.HostIPC || !slices.ContainsFunc([]string{"kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."}, under),
+			name, "may not be specified when 'hostIPC' is true")
+	}
+}
+
+func id(f at, value *int64) { between(f, value, 0, math.MaxInt32) }
+
+func profiles(f at, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile) {
+	if seccomp != nil {
+		profile(f.child("seccompProfile"), string(seccomp.Type), seccomp.LocalhostProfile)
+		relativePath(f.child("seccompProfile", "localhostProfile"), valueOf(seccomp.LocalhostProfile))
+	}
+	if appArmor != nil {
+		profile(f.child("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile)
+	}
+}
+
+func profile(f at, kind string, local *string) {
+	oneOf(f.child("type"), kind, "Localhost", "RuntimeDefault", "Unconfined")
+	if kind == "Localhost" {
+		f.child("localhostProfile").need(local != nil)
+	} else if local != nil {
+		f.child("localhostProfile").invalid(*local, "can only be set when the type is Localhost")
+	}
+}
+
+func podUpdate(f at, pod, old *corev1.Pod) {
+	spec, was := &pod.Spec, &old.Spec
+	if was.ActiveDeadlineSeconds != nil {
+		f.child("activeDeadlineSeconds").assert(spec.ActiveDeadlineSeconds != nil && *spec.ActiveDeadlineSeconds <= *was.ActiveDeadlineSeconds,
+			spec.ActiveDeadlineSeconds, "must be less than or equal to previous value")
+	}
+	for _, before := range was.Tolerations {
+		f.child("tolerations").forbid(!slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.MatchToleration(&before) }),
+			"existing toleration can not be modified except its tolerationSeconds")
+	}
+	for i, gate := range spec.SchedulingGates {
+		f.child("schedulingGates").index(i).forbid(!slices.Contains(was.SchedulingGates, gate), "only deletion is allowed")
+	}
+
+	// With what may change put back, the two specs must be the same.
+	rest := spec.DeepCopy()
+	rest.ActiveDeadlineSeconds, rest.Tolerations, rest.SchedulingGates = was.ActiveDeadlineSeconds, was.Tolerations, was.SchedulingGates
+	restoreImages(rest.Containers, was.Containers)
+	restoreImages(rest.InitContainers, was.InitContainers)
+	if len(was.SchedulingGates) > 0 {
+		restorePlacement(f, rest, was)
+	}
+	f.forbid(!equal(rest, was), "pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`,"+
+		"`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations)")
+}
+
+func restoreImages(containers, old []corev1.Container) {
+	for i := range min(len(containers), len(old)) {
+		containers[i].Image = old[i].Image
+	}
+}
+
+// restorePlacement lets a pod that is still gated narrow its choice of nodes.
+func restorePlacement(f at, spec, was *corev1.PodSpec) {
+	for _, key := range sorted(was.NodeSelector) {
+		f.child("nodeSelector").assert(spec.NodeSelector[key] == was.NodeSelector[key], spec.NodeSelector, "only additions are allowed")
+	}
+	spec.NodeSelector = was.NodeSelector
+	affinity, before := valueOf(spec.Affinity), valueOf(was.Affinity)
+	affinity.NodeAffinity = before.NodeAffinity
+	if equal(affinity, before) {
+		spec.Affinity = was.Affinity
+	}
+}
+
+// PodStatus checks the parts of a status that proxies and DNS act on.
+func PodStatus(pod *corev1.Pod) field.ErrorList {
+	f := begin("status")
+	if pod.Status.PodIP != "" {
+		f.child("podIP").ip(pod.Status.PodIP)
+	}
+	for i, ip := range pod.Status.PodIPs {
+		f.child("podIPs").index(i).ip(ip.IP)
+	}
+	for i, condition := range pod.Status.Conditions {
+		f.child("conditions").index(i).child("type").is(string(condition.Type), labelKey)
+	}
+	return f.faults()
+}

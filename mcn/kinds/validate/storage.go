@@ -1,0 +1,128 @@
+package validate
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Claim asks for some storage. Once made it can only be bound, given a class, or grow.
+func Claim(claim, old *corev1.PersistentVolumeClaim) field.ErrorList {
+	f := begin("spec")
+	claimSpec(f, &claim.Spec)
+	if old == nil {
+		return f.faults()
+	}
+	rest, was := claim.Spec, old.Spec
+	if was.VolumeName == "" {
+		rest.VolumeName = ""
+	}
+	if was.StorageClassName == nil {
+		rest.StorageClassName = nil
+	}
+	if old.Status.Phase == corev1.ClaimBound {
+		f.child("resources", "requests", "storage").forbid(rest.Resources.Requests.Storage().Cmp(*old.Status.Capacity.Storage()) < 0,
+			"field can not be less than status.capacity")
+		rest.Resources.Requests, rest.VolumeAttributesClassName = was.Resources.Requests, was.VolumeAttributesClassName
+	}
+	f.forbid(!equal(&rest, &was), "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims")
+	return f.faults()
+}
+
+func claimSpec(f at, spec *corev1.PersistentVolumeClaimSpec) {
+	access(f, spec.AccessModes, spec.VolumeMode)
+	storageSize(f.child("resources", "requests"), spec.Resources.Requests)
+	f.child("selector").selector(spec.Selector)
+	f.child("storageClassName").maybe(valueOf(spec.StorageClassName), dnsSubdomain)
+	f.child("volumeAttributesClassName").maybe(valueOf(spec.VolumeAttributesClassName), dnsSubdomain)
+	if spec.DataSource != nil {
+		typedReference(f.child("dataSource"), spec.DataSource)
+	}
+	if ref := spec.DataSourceRef; ref != nil {
+		typedReference(f.child("dataSourceRef"), &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name})
+	}
+}
+
+func access(spec at, modes []corev1.PersistentVolumeAccessMode, volumeMode *corev1.PersistentVolumeMode) {
+	maybeOneOf(spec.child("volumeMode"), volumeMode, corev1.PersistentVolumeBlock, corev1.PersistentVolumeFilesystem)
+	f := spec.child("accessModes")
+	f.need(len(modes) > 0)
+	for _, mode := range modes {
+		oneOf(f, mode, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOnce, corev1.ReadWriteOncePod)
+	}
+	f.forbid(len(modes) > 1 && slices.Contains(modes, corev1.ReadWriteOncePod), "may not use ReadWriteOncePod with other access modes")
+}
+
+func storageSize(f at, list corev1.ResourceList) {
+	f = f.key(string(corev1.ResourceStorage))
+	if size, set := list[corev1.ResourceStorage]; f.need(set) {
+		f.assert(size.Sign() > 0, size.String(), "must be greater than zero")
+	}
+}
+
+// PersistentVolume has a size and one source, which it keeps for good.
+func PersistentVolume(volume, old *corev1.PersistentVolume) field.ErrorList {
+	f, spec := begin("spec"), &volume.Spec
+	access(f, spec.AccessModes, spec.VolumeMode)
+	storageSize(f.child("capacity"), spec.Capacity)
+	f.child("capacity").assert(len(spec.Capacity) <= 1, spec.Capacity, "may hold only storage")
+	oneOf(f.child("persistentVolumeReclaimPolicy"), spec.PersistentVolumeReclaimPolicy, "Delete", "Recycle", "Retain")
+	f.child("storageClassName").maybe(spec.StorageClassName, dnsSubdomain)
+	if affinity := spec.NodeAffinity; affinity != nil && f.child("nodeAffinity", "required").need(affinity.Required != nil) {
+		nodeSelector(f.child("nodeAffinity", "required"), affinity.Required)
+	}
+	persistentSource(f, spec)
+	if old != nil {
+		f.forbid(!equal(&spec.PersistentVolumeSource, &old.Spec.PersistentVolumeSource), "the volume's source is immutable after creation")
+		f.child("volumeMode").immutable(spec.VolumeMode, old.Spec.VolumeMode)
+		if old.Spec.NodeAffinity != nil {
+			f.child("nodeAffinity").immutable(spec.NodeAffinity, old.Spec.NodeAffinity)
+		}
+	}
+	return f.faults()
+}
+
+func persistentSource(f at, spec *corev1.PersistentVolumeSpec) {
+	f.exactlyOne(&spec.PersistentVolumeSource, "volume type")
+	switch {
+	case spec.HostPath != nil:
+		hostPath(f.child("hostPath"), spec.HostPath)
+	case spec.Local != nil:
+		f.child("local", "path").need(spec.Local.Path != "")
+		noBackstep(f.child("local", "path"), spec.Local.Path)
+		if spec.NodeAffinity == nil {
+			f.child("nodeAffinity").required("Local volume requires node affinity")
+		}
+	case spec.CSI != nil:
+		f.child("csi", "driver").needs(strings.ToLower(spec.CSI.Driver), dnsSubdomain)
+		f.child("csi", "volumeHandle").need(spec.CSI.VolumeHandle != "")
+	default:
+		remoteVolume(f, &corev1.VolumeSource{NFS: spec.NFS, GCEPersistentDisk: spec.GCEPersistentDisk, AWSElasticBlockStore: spec.AWSElasticBlockStore})
+	}
+}
+
+// StorageClass keeps, for good, all that shapes the volumes made from it.
+func StorageClass(class, old *storagev1.StorageClass) field.ErrorList {
+	f := begin("")
+	f.child("provisioner").needs(strings.ToLower(class.Provisioner), labelKey)
+	f.child("parameters").atMostItems(len(class.Parameters), 512)
+	maybeOneOf(f.child("reclaimPolicy"), class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
+	maybeOneOf(f.child("volumeBindingMode"), class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+	for i, term := range class.AllowedTopologies {
+		for j, r := range term.MatchLabelExpressions {
+			f := f.child("allowedTopologies").index(i).child("matchLabelExpressions").index(j)
+			f.child("key").is(r.Key, labelKey)
+			f.child("values").need(len(r.Values) > 0)
+		}
+	}
+	if old != nil {
+		f.child("provisioner").immutable(class.Provisioner, old.Provisioner)
+		f.child("parameters").immutable(class.Parameters, old.Parameters)
+		f.child("reclaimPolicy").immutable(class.ReclaimPolicy, old.ReclaimPolicy)
+		f.child("volumeBindingMode").immutable(class.VolumeBindingMode, old.VolumeBindingMode)
+	}
+	return f.faults()
+}

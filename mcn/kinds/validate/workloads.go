@@ -1,0 +1,179 @@
+package validate
+
+import (
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// replicated checks what is common to the kinds that keep pods running.
+func replicated(f at, replicas *int32, minReady int32, selector *metav1.LabelSelector, t *corev1.PodTemplateSpec) {
+	atLeast(f.child("replicas"), replicas, 0)
+	atLeast(f.child("minReadySeconds"), &minReady, 0)
+	if f.child("selector").need(selector != nil) {
+		f.child("selector").assert(len(selector.MatchLabels)+len(selector.MatchExpressions) > 0, selector, "must not be empty")
+	}
+	selects(f, selector, t)
+	template(f.child("template"), t, corev1.RestartPolicyAlways)
+	f.child("template", "spec", "activeDeadlineSeconds").forbid(t.Spec.ActiveDeadlineSeconds != nil, "is supported only for Jobs and single pods")
+}
+
+func selects(f at, selector *metav1.LabelSelector, t *corev1.PodTemplateSpec) {
+	f.child("selector").selector(selector)
+	if parsed, err := metav1.LabelSelectorAsSelector(selector); err == nil {
+		f.child("template", "metadata", "labels").assert(parsed.Matches(labels.Set(t.Labels)), t.Labels, "`selector` does not match template `labels`")
+	}
+}
+
+// ReplicationController, unlike the newer kinds, may change its selector.
+func ReplicationController(c, _ *corev1.ReplicationController) field.ErrorList {
+	f := begin("spec")
+	if f.child("template").need(c.Spec.Template != nil) {
+		replicated(f, c.Spec.Replicas, c.Spec.MinReadySeconds, &metav1.LabelSelector{MatchLabels: c.Spec.Selector}, c.Spec.Template)
+	}
+	return f.faults()
+}
+
+// ReplicaSet keeps its selector for good.
+func ReplicaSet(s, old *appsv1.ReplicaSet) field.ErrorList {
+	f := begin("spec")
+	replicated(f, s.Spec.Replicas, s.Spec.MinReadySeconds, s.Spec.Selector, &s.Spec.Template)
+	if old != nil {
+		f.child("selector").immutable(s.Spec.Selector, old.Spec.Selector)
+	}
+	return f.faults()
+}
+
+// Deployment needs a strategy by which a rollout can move.
+func Deployment(d, old *appsv1.Deployment) field.ErrorList {
+	f, spec := begin("spec"), &d.Spec
+	replicated(f, spec.Replicas, spec.MinReadySeconds, spec.Selector, &spec.Template)
+	atLeast(f.child("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
+	f.child("progressDeadlineSeconds").assert(*spec.ProgressDeadlineSeconds > spec.MinReadySeconds, *spec.ProgressDeadlineSeconds,
+		"must be greater than minReadySeconds")
+	oneOf(f.child("strategy", "type"), spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
+	if rolling := spec.Strategy.RollingUpdate; rolling != nil {
+		f := f.child("strategy", "rollingUpdate")
+		f.forbid(spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType, "may not be specified when strategy `type` is 'Recreate'")
+		unavailable, surge := f.child("maxUnavailable").amount(rolling.MaxUnavailable, true), f.child("maxSurge").amount(rolling.MaxSurge, false)
+		f.child("maxUnavailable").assert(unavailable != 0 || surge != 0, rolling.MaxUnavailable, "may not be 0 when `maxSurge` is 0")
+	}
+	if old != nil {
+		f.child("selector").immutable(spec.Selector, old.Spec.Selector)
+	}
+	return f.faults()
+}
+
+// DaemonSet rolls either by stopping pods first or by starting them first.
+func DaemonSet(s, old *appsv1.DaemonSet) field.ErrorList {
+	f, spec := begin("spec"), &s.Spec
+	replicated(f, nil, spec.MinReadySeconds, spec.Selector, &spec.Template)
+	atLeast(f.child("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
+	oneOf(f.child("updateStrategy", "type"), spec.UpdateStrategy.Type, appsv1.OnDeleteDaemonSetStrategyType, appsv1.RollingUpdateDaemonSetStrategyType)
+	if rolling := spec.UpdateStrategy.RollingUpdate; spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
+		f := f.child("updateStrategy", "rollingUpdate")
+		unavailable, surge := f.child("maxUnavailable").amount(rolling.MaxUnavailable, true), f.child("maxSurge").amount(rolling.MaxSurge, true)
+		f.child("maxSurge").assert(unavailable == 0 || surge == 0, rolling.MaxSurge, "may not be set when maxUnavailable is non-zero")
+		f.child("maxUnavailable").assert(unavailable != 0 || surge != 0, rolling.MaxUnavailable, "cannot be 0 when maxSurge is 0")
+	}
+	if old != nil {
+		f.child("selector").immutable(spec.Selector, old.Spec.Selector)
+	}
+	return f.faults()
+}
+
+// StatefulSet keeps whatever gives its pods their identity.
+func StatefulSet(s, old *appsv1.StatefulSet) field.ErrorList {
+	f, spec := begin("spec"), &s.Spec
+	replicated(f, spec.Replicas, spec.MinReadySeconds, spec.Selector, withClaims(spec))
+	f.child("serviceName").maybe(spec.ServiceName, dnsLabel)
+	oneOf(f.child("podManagementPolicy"), spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
+	oneOf(f.child("updateStrategy", "type"), spec.UpdateStrategy.Type, appsv1.OnDeleteStatefulSetStrategyType, appsv1.RollingUpdateStatefulSetStrategyType)
+	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil {
+		f := f.child("updateStrategy", "rollingUpdate")
+		f.assert(spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType, rolling, "only allowed for updateStrategy 'RollingUpdate'")
+		atLeast(f.child("partition"), rolling.Partition, 0)
+	}
+	retention := f.child("persistentVolumeClaimRetentionPolicy")
+	oneOf(retention.child("whenDeleted"), spec.PersistentVolumeClaimRetentionPolicy.WhenDeleted, "Retain", "Delete")
+	oneOf(retention.child("whenScaled"), spec.PersistentVolumeClaimRetentionPolicy.WhenScaled, "Retain", "Delete")
+	if spec.Ordinals != nil {
+		atLeast(f.child("ordinals", "start"), &spec.Ordinals.Start, 0)
+	}
+	for i := range spec.VolumeClaimTemplates {
+		claimSpec(f.child("volumeClaimTemplates").index(i).child("spec"), &spec.VolumeClaimTemplates[i].Spec)
+	}
+	if old != nil {
+		was := &old.Spec
+		f.forbid(spec.ServiceName != was.ServiceName || spec.PodManagementPolicy != was.PodManagementPolicy ||
+			!equal(spec.Selector, was.Selector) || !equal(spec.VolumeClaimTemplates, was.VolumeClaimTemplates),
+			"updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', "+
+				"'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden")
+	}
+	return f.faults()
+}
+
+// withClaims returns a set's template with the volumes that its claim templates add or replace.
+func withClaims(spec *appsv1.StatefulSetSpec) *corev1.PodTemplateSpec {
+	t := spec.Template.DeepCopy()
+	position := map[string]int{}
+	for i, volume := range t.Spec.Volumes {
+		position[volume.Name] = i
+	}
+	for _, claim := range spec.VolumeClaimTemplates {
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}
+		if i, replaces := position[claim.Name]; replaces {
+			t.Spec.Volumes[i].VolumeSource = source
+		} else {
+			position[claim.Name] = len(t.Spec.Volumes)
+			t.Spec.Volumes = append(t.Spec.Volumes, corev1.Volume{Name: claim.Name, VolumeSource: source})
+		}
+	}
+	return t
+}
+
+// ControllerRevision keeps its data for good.
+func ControllerRevision(r, old *appsv1.ControllerRevision) field.ErrorList {
+	f := begin("")
+	f.child("data").need(len(r.Data.Raw) > 0)
+	atLeast(f.child("revision"), &r.Revision, 0)
+	if old != nil {
+		f.child("data").assert(sameJSON(r.Data.Raw, old.Data.Raw), field.OmitValueType{}, "field is immutable")
+	}
+	return f.faults()
+}
+
+// DisruptionBudget counts either the pods that stay or those that may go.
+func DisruptionBudget(b, _ *policyv1.PodDisruptionBudget) field.ErrorList {
+	f, spec := begin("spec"), &b.Spec
+	f.assert(spec.MinAvailable == nil || spec.MaxUnavailable == nil, field.OmitValueType{}, "minAvailable and maxUnavailable cannot be both set")
+	f.child("minAvailable").amount(spec.MinAvailable, true)
+	f.child("maxUnavailable").amount(spec.MaxUnavailable, true)
+	f.child("selector").selector(spec.Selector)
+	maybeOneOf(f.child("unhealthyPodEvictionPolicy"), spec.UnhealthyPodEvictionPolicy, policyv1.AlwaysAllow, policyv1.IfHealthyBudget)
+	return f.faults()
+}
+
+// PriorityClass leaves the highest values to the system's two classes.
+func PriorityClass(class, old *schedulingv1.PriorityClass) field.ErrorList {
+	const highest = 1_000_000_000
+	f := begin("")
+	if class.Name == "system-cluster-critical" || class.Name == "system-node-critical" {
+		f.child("globalDefault").forbid(class.GlobalDefault, "a system class cannot be the default")
+	} else {
+		f.child("metadata", "name").forbid(strings.HasPrefix(class.Name, "system-"), "names with the 'system-' prefix are reserved for system use only")
+		f.child("value").forbid(class.Value > highest, "maximum allowed value of a user defined priority is 1000000000")
+	}
+	maybeOneOf(f.child("preemptionPolicy"), class.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
+	if old != nil {
+		f.child("value").immutable(class.Value, old.Value)
+		f.child("preemptionPolicy").immutable(class.PreemptionPolicy, old.PreemptionPolicy)
+	}
+	return f.faults()
+}
