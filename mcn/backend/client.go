@@ -30,7 +30,7 @@ func Open(r state.Reader, dir string, spec *api.Backend) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{name: spec.Name, settings: spec.Settings}
-	if spec.Name == LocalCloud || spec.Name == BuiltinBalancer {
+	if spec.Name == LocalCloud || spec.Name == BuiltinBalancer || spec.Name == HAProxyBalancer {
 		c.exchange, err = serverExchange(spec.Settings[SettingAddress], credentials[CredentialKey])
 	} else {
 		c.credentials = credentials

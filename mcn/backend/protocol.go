@@ -14,10 +14,11 @@ const Version = 1
 // maxMessage bounds a request or a response.
 const maxMessage = 8 << 20
 
-// Names of the backends that are servers. Any other name is a program, or an adapter inside mcnd.
+// Names of the backends that are servers. Any other name is a program.
 const (
 	LocalCloud      = "local"
 	BuiltinBalancer = "builtin"
+	HAProxyBalancer = "haproxy"
 )
 
 // Request is one call of a backend.

@@ -26,6 +26,7 @@ var commands = []func(*app) *cobra.Command{
 	devCommand,
 	imageCommand,
 	kubeconfigCommand,
+	lbCommand,
 	logsCommand,
 	patchCommand,
 	planCommand,

@@ -1,0 +1,103 @@
+package haproxy
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"github.com/micro-cloud-node/mcn/lb/balancer"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+)
+
+// safeName is all that may reach the configuration and the runtime API as text.
+var safeName = regexp.MustCompile(`^[-.a-zA-Z0-9]{1,200}$`)
+
+// The long timeouts are for watches and database connections, which are silent for long.
+const preamble = `# Written by mcnctl lb serve, which replaces it at every change.
+global
+  stats timeout 1m
+
+defaults
+  mode tcp
+  balance roundrobin
+  option clitcpka
+  option srvtcpka
+  option idle-close-on-response
+  option redispatch 1
+  retries 5
+  timeout connect 1s
+  timeout client 24h
+  timeout server 24h
+  timeout http-keep-alive 1m
+
+# HAProxy does not start without a listener.
+frontend idle
+  bind unix@idle.sock mode 600
+`
+
+// sniffing sends HTTP/1.1 to a backend that balances each request, so that keep-alive clients leave a draining MCN unharmed.
+const sniffing = `  tcp-request inspect-delay 200ms
+  tcp-request content set-var(sess.http) bool(true) if HTTP_1.1
+  tcp-request content switch-mode http if HTTP_1.1
+  use_backend http:%s if { var(sess.http) -m bool }
+`
+
+const httpBackend = `  mode http
+  http-reuse never
+  retry-on conn-failure empty-response
+  http-request disable-l7-retry unless METH_GET
+`
+
+// server is one MCN in one backend. Its address is also its name.
+type server struct{ backend, address string }
+
+func (s server) String() string { return s.backend + "/" + s.address }
+
+// serverOptions check seldom, because each check is a connection to some pod. Failures of real traffic hasten it.
+const serverOptions = "check inter 30s fastinter 500ms downinter 500ms rise 1 fall 2 observe layer4 error-limit 2 on-error fail-check"
+
+func backendsOf(listener balancer.Listener) []string {
+	if listener.Opaque {
+		return []string{"tcp:" + listener.Name}
+	}
+	return []string{"tcp:" + listener.Name, "http:" + listener.Name}
+}
+
+func serversOf(listener balancer.Listener, target balancer.Target) []server {
+	var servers []server
+	for _, backend := range backendsOf(listener) {
+		servers = append(servers, server{backend, netip.AddrPortFrom(target.Address, listener.TargetPort).String()})
+	}
+	return servers
+}
+
+func render(listen netip.Addr, listeners []balancer.Listener, withServers bool) string {
+	var text strings.Builder
+	text.WriteString(preamble)
+	for _, listener := range listeners {
+		fmt.Fprintf(&text, "\nfrontend %s:%d\n  bind %s\n", listener.Name, listener.Port, netip.AddrPortFrom(listen, listener.Port))
+		for _, allowed := range listener.SourceRanges {
+			fmt.Fprintf(&text, "  acl allowed src %s\n", allowed)
+		}
+		if len(listener.SourceRanges) > 0 {
+			text.WriteString("  tcp-request connection reject unless allowed\n")
+		}
+		if !listener.Opaque {
+			fmt.Fprintf(&text, sniffing, listener.Name)
+		}
+		fmt.Fprintf(&text, "  default_backend tcp:%s\n", listener.Name)
+		for i, backend := range backendsOf(listener) {
+			fmt.Fprintf(&text, "backend %s\n", backend)
+			if strings.HasPrefix(backend, "http:") {
+				text.WriteString(httpBackend)
+			}
+			for _, target := range listener.Targets {
+				if withServers && target.State == api.BalancerAttached {
+					fmt.Fprintf(&text, "  server %s %[1]s %s\n", serversOf(listener, target)[i].address, serverOptions)
+				}
+			}
+		}
+	}
+	return text.String()
+}
