@@ -3,15 +3,9 @@ package ctl
 import (
 	"cmp"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 	"net/url"
 	"strconv"
@@ -63,12 +57,9 @@ func (a *app) portableConfig(server string) (*rest.Config, error) {
 	if server == "" {
 		return config, nil
 	}
-	current, _, err := rest.DefaultServerUrlFor(config)
-	if err != nil {
-		return nil, err
-	}
-	// The new address may be a NAT's or a balancer's, which no certificate names. Every MCN's has the present name.
-	config.ServerName = cmp.Or(config.ServerName, current.Hostname())
+	// The address may be a NAT's or a balancer's, which no certificate names. Every MCN's has this name.
+	config.ServerName = "kubernetes"
+	var err error
 	config.Host, err = serverURL(server)
 	return config, err
 }
@@ -111,13 +102,8 @@ func issueCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		public, private, err := newKeyPair()
+		response, private, err := a.farm.Certify(ctx, api.CredentialSpec{User: args[0], Role: api.Role(*role)})
 		if err != nil {
-			return err
-		}
-		request := api.CredentialRequest{CredentialSpec: api.CredentialSpec{User: args[0], Role: api.Role(*role)}, PublicKey: public}
-		var response api.CredentialResponse
-		if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: "/farm/credentials", Body: request}, &response); err != nil {
 			return err
 		}
 		config.CAData, config.Insecure = []byte(response.CA), false
@@ -125,19 +111,6 @@ func issueCommand(a *app) *cobra.Command {
 		return a.encode(*format, a.kubeconfigFor(config, args[0], user))
 	})
 	return cmd
-}
-
-// newKeyPair returns a public key in PKIX form, and its private key as PEM.
-func newKeyPair() (public, private []byte, err error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	if public, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
-		return nil, nil, err
-	}
-	private, err = x509.MarshalPKCS8PrivateKey(key)
-	return public, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), err
 }
 
 func credentialsCommand(a *app) *cobra.Command {

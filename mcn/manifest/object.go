@@ -189,7 +189,7 @@ func notServed(o *Object, gvk schema.GroupVersionKind) error {
 	case gvk.Kind == "PodSecurityPolicy":
 		return o.Errorf("kind", "was removed from Kubernetes, and has no newer form")
 	case builtIn:
-		return o.Errorf("kind", "MCN does not serve this kind in %.100s", o.GetAPIVersion())
+		return o.Errorf("kind", "MCN serves no %+.100q in %.100s (see 'mcnctl api-resources')", o.GetKind(), o.GetAPIVersion())
 	default:
 		return o.Errorf("kind", "%.100s is a custom resource, and those are not served yet", o.GetAPIVersion())
 	}

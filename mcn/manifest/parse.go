@@ -74,12 +74,18 @@ func (d document) syntaxError(err error) error {
 	number = d.firstBadLine(max(number, 1), err)
 	lines := strings.SplitN(d.text, "\n", number+1)
 	line := lines[min(number, len(lines))-1]
+	// The parser notices this fault only on the next line.
+	if before, _, found := strings.Cut(d.text, ":\u00a0"); found && strings.Count(before, "\n") == number-2 {
+		number, line = number-1, lines[number-2]
+	}
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
 	switch {
 	case strings.Contains(indent, "\t"):
 		message = "the line is indented with a tab: YAML needs spaces"
 	case strings.Contains(line, "\u00a0"):
 		message = "the line has a no-break space (U+00A0): replace it with a space"
+	case strings.HasPrefix(strings.TrimSpace(d.text), "//"), strings.HasPrefix(strings.TrimSpace(line), "//"):
+		message = "// does not start a comment: use #"
 	case strings.Contains(line, "{{"):
 		message += " (is this a template that has not been rendered?)"
 	case strings.HasPrefix(message, "did not find expected"), strings.HasPrefix(message, "mapping values"):

@@ -91,6 +91,11 @@ func documents(text string) iter.Seq[document] {
 					return
 				}
 				start, startLine, empty = offset, number, isBlank(line[3:])
+			case strings.HasPrefix(line, "```"): // Markdown's fence, which no document can hold at the margin
+				if !empty && !yield(document{text[start:offset], startLine}) {
+					return
+				}
+				empty = true
 			case !empty:
 			case !isBlank(line) && !strings.HasPrefix(line, "%YAML"):
 				start, startLine, empty = offset, number, false

@@ -35,22 +35,28 @@ func NewThrough(kubeconfig, server string, dial func(ctx context.Context, networ
 	return c, err
 }
 
-// NewKubeconfig has the farm certify a new key, and returns a self-contained kubeconfig with it for a server's URL.
-func (c *Client) NewKubeconfig(ctx context.Context, server string, holder api.CredentialSpec) ([]byte, error) {
+// Certify has the farm certify a new key. It returns the farm's answer, and the private key as PEM.
+func (c *Client) Certify(ctx context.Context, holder api.CredentialSpec) (response api.CredentialResponse, keyPEM []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return nil, err
+		return response, nil, err
 	}
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {
-		return nil, err
+		return response, nil, err
 	}
 	request := api.CredentialRequest{CredentialSpec: holder}
 	if request.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
-		return nil, err
+		return response, nil, err
 	}
-	var response api.CredentialResponse
-	if err := c.Do(ctx, Request{Method: http.MethodPost, Path: "/farm/credentials", Body: request}, &response); err != nil {
+	err = c.Do(ctx, Request{Method: http.MethodPost, Path: "/farm/credentials", Body: request}, &response)
+	return response, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), err
+}
+
+// NewKubeconfig returns a self-contained kubeconfig for a server's URL, with a newly certified key.
+func (c *Client) NewKubeconfig(ctx context.Context, server string, holder api.CredentialSpec) ([]byte, error) {
+	response, key, err := c.Certify(ctx, holder)
+	if err != nil {
 		return nil, err
 	}
 	const name = "mcn"
@@ -60,7 +66,7 @@ func (c *Client) NewKubeconfig(ctx context.Context, server string, holder api.Cr
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(response.CA)}},
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{name: {
 			ClientCertificateData: []byte(response.Certificate),
-			ClientKeyData:         pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
+			ClientKeyData:         key,
 		}},
 	})
 }
