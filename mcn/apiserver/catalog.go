@@ -2,17 +2,14 @@ package apiserver
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -77,6 +74,7 @@ func (s *Server) newCatalog() *catalog {
 	}
 	s.addReviews(c)
 	s.addMetrics(c)
+	addUnserved(c)
 	return c
 }
 
@@ -124,7 +122,7 @@ func (s *Server) addKind(c *catalog, kind *kinds.Kind, main form) {
 
 // route finds a request's endpoint and handler.
 func (c *catalog) route(q *request) (handler, error) {
-	if err := unserved[q.Group]; err != nil {
+	if err := refuseUnserved(q.Group); err != nil {
 		return nil, err
 	}
 	endpoints := c.endpoints[schema.GroupVersion{Group: q.Group, Version: q.version}]
@@ -143,12 +141,4 @@ func (c *catalog) route(q *request) (handler, error) {
 		return nil, apierrors.NewMethodNotSupported(q.GroupResource(), q.Verb)
 	}
 	return handle, nil
-}
-
-// unserved explains the API groups that people expect and MCN lacks.
-var unserved = map[string]error{
-	"apiextensions.k8s.io": wire.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
-		"MCN does not serve custom resource definitions yet, so it cannot run what depends on them"),
-	"admissionregistration.k8s.io": wire.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
-		"MCN does not serve admission webhooks or admission policies yet"),
 }

@@ -78,7 +78,8 @@ func (c *catalog) serveResources(w http.ResponseWriter, gv schema.GroupVersion) 
 }
 
 func (e *endpoint) describe() metav1.APIResource {
-	resource := metav1.APIResource{Name: e.Resource, Namespaced: e.namespaced, Kind: e.form.gvk.Kind, Verbs: slices.Sorted(maps.Keys(e.verbs))}
+	resource := metav1.APIResource{Name: e.Resource, Namespaced: e.namespaced, Kind: e.form.gvk.Kind}
+	resource.Verbs = append(metav1.Verbs{}, slices.Sorted(maps.Keys(e.verbs))...) // none is [], not null
 	if e.form.gvk.GroupVersion() != e.GroupVersion() {
 		resource.Group, resource.Version = e.form.gvk.Group, e.form.gvk.Version
 	}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
-	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -137,7 +137,8 @@ func (s scheme) typed(in runtime.Object) (runtime.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return obj, kjson.UnmarshalCaseSensitivePreserveInts(data, obj)
+	_, err = wire.Body{MediaType: runtime.ContentTypeJSON, Data: data}.Decode(obj, loose.GroupVersionKind())
+	return obj, err
 }
 
 func (s scheme) Convert(_, out, _ any) error {

@@ -1,13 +1,14 @@
 package wire
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"mime"
 	"net/http"
+	"reflect"
 	"sync"
 	"time"
 
@@ -136,7 +137,13 @@ func decodeJSON(data []byte, into runtime.Object) (faults []error, err error) {
 	if err := limits.CheckJSON(data); err != nil {
 		return nil, err
 	}
-	return kjson.UnmarshalStrict(data, into)
+	if err := checkQuantities("", data, reflect.TypeOf(into)); err != nil {
+		return nil, err
+	}
+	if faults, err = kjson.UnmarshalStrict(data, into); err != nil {
+		return nil, cmp.Or(locate("", data, reflect.TypeOf(into)), err)
+	}
+	return faults, nil
 }
 
 func decodeYAML(data []byte, into runtime.Object) ([]error, error) {
@@ -144,32 +151,6 @@ func decodeYAML(data []byte, into runtime.Object) ([]error, error) {
 	if err != nil {
 		return nil, err
 	}
-	faults, err := kjson.UnmarshalStrict(data, into)
+	faults, err := decodeJSON(data, into)
 	return append(repeated, faults...), err
-}
-
-type protobufMessage interface {
-	runtime.Object
-	Unmarshal([]byte) error
-}
-
-func decodeProtobuf(data []byte, into protobufMessage) error {
-	data, ok := bytes.CutPrefix(data, []byte("k8s\x00"))
-	if !ok {
-		return errors.New("it lacks the prefix of Kubernetes' protobuf")
-	}
-	var envelope runtime.Unknown
-	if err := envelope.Unmarshal(data); err != nil {
-		return err
-	}
-	if err := into.Unmarshal(envelope.Raw); err != nil {
-		return err
-	}
-	into.GetObjectKind().SetGroupVersionKind(schema.FromAPIVersionAndKind(envelope.APIVersion, envelope.Kind))
-	// Some fields carry raw JSON. Stored unchecked, one bad value would break every list of the kind.
-	asJSON, err := json.Marshal(into)
-	if err != nil {
-		return err
-	}
-	return limits.CheckJSON(asJSON)
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,7 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -51,6 +54,49 @@ func TestProtobufCannotCarryBrokenJSON(t *testing.T) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1("{")}}}}
 	if _, err := (Body{runtime.ContentTypeProtobuf, asProtobuf(pod)}).Decode(&corev1.Pod{}, podKind); err == nil {
 		t.Error("it was accepted")
+	}
+}
+
+func TestAnUnreadableValueIsNamed(t *testing.T) {
+	for spec, want := range map[string]string{
+		"{containers: [{}, {resources: {limits: {memory: 1GB}}}]}": "spec.containers[1].resources.limits[memory]: quantities must",
+		"{containers: [{env: [{name: A, value: 1}]}]}":             "spec.containers[0].env[0].value: cannot unmarshal number into a string",
+		"{containers: [{livenessProbe: {httpGet: {port: []}}}]}":   "spec.containers[0].livenessProbe.httpGet.port: ",
+		"{containers: {name: a}}":                                  "spec.containers: cannot unmarshal object into a list",
+	} {
+		_, err := Body{runtime.ContentTypeYAML, []byte("metadata: {name: web}\nspec: " + spec)}.Decode(&corev1.Pod{}, podKind)
+		if err == nil || !strings.Contains(err.Error(), `Pod "web" cannot be read: `+want) {
+			t.Errorf("%s: got %v", spec, err)
+		}
+	}
+}
+
+func TestHugeQuantitiesAreRefusedUnparsed(t *testing.T) {
+	const harmless = "1234567890123"
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Overhead: corev1.ResourceList{"cpu": resource.MustParse(harmless)}}}
+	for _, huge := range []string{"1e99999999999", "1E-9999999999", strings.Repeat("9", 1<<20) + "Ki"} {
+		bodies := []Body{{runtime.ContentTypeJSON, []byte(`{"spec":{"volumes":[{"emptyDir":{"sizeLimit":" ` + huge + `"}}]}}`)}}
+		if len(huge) == len(harmless) {
+			bodies = append(bodies, Body{runtime.ContentTypeProtobuf, bytes.Replace(asProtobuf(pod), []byte(harmless), []byte(huge), 1)})
+		}
+		for _, body := range bodies {
+			if _, err := body.Decode(&corev1.Pod{}, podKind); err == nil || !strings.Contains(err.Error(), errHugeQuantity.Error()) {
+				t.Errorf("%.20s as %s: got %v", huge, body.MediaType, err)
+			}
+		}
+		if _, err := (Body{runtime.ContentTypeJSON, []byte(`{"metadata":{"annotations":{"a":"` + huge + `"}}}`)}).Decode(&corev1.Pod{}, podKind); err != nil {
+			t.Errorf("%.20s as text: %v", huge, err)
+		}
+	}
+}
+
+func TestProtobufValuesAreCountedBeforeDecoding(t *testing.T) {
+	containers := bytes.Repeat(protowire.AppendBytes(protowire.AppendTag(nil, 2, protowire.BytesType), nil), 1<<20)
+	envelope, _ := (&runtime.Unknown{Raw: protowire.AppendBytes(protowire.AppendTag(nil, 2, protowire.BytesType), containers)}).Marshal()
+	var pod corev1.Pod
+	_, err := Body{runtime.ContentTypeProtobuf, append([]byte("k8s\x00"), envelope...)}.Decode(&pod, podKind)
+	if err == nil || !strings.Contains(err.Error(), limits.ErrTooManyValues.Error()) || len(pod.Spec.Containers) > 0 {
+		t.Errorf("got %d containers and %v", len(pod.Spec.Containers), err)
 	}
 }
 

@@ -1,0 +1,105 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/micro-cloud-node/mcn/mcn/limits"
+)
+
+type protobufMessage interface {
+	runtime.Object
+	Unmarshal([]byte) error
+}
+
+func decodeProtobuf(data []byte, into protobufMessage) error {
+	data, ok := bytes.CutPrefix(data, []byte("k8s\x00"))
+	if !ok {
+		return errors.New("it lacks the prefix of Kubernetes' protobuf")
+	}
+	var envelope runtime.Unknown
+	if err := envelope.Unmarshal(data); err != nil {
+		return err
+	}
+	check := protobufCheck{fields: map[reflect.Type]map[protowire.Number]reflect.Type{}}
+	if err := check.message(envelope.Raw, reflect.TypeOf(into)); err != nil {
+		return err
+	}
+	if err := into.Unmarshal(envelope.Raw); err != nil {
+		return err
+	}
+	into.GetObjectKind().SetGroupVersionKind(schema.FromAPIVersionAndKind(envelope.APIVersion, envelope.Kind))
+	// Some fields carry raw JSON. Stored unchecked, one bad value would break every list of the kind.
+	asJSON, err := json.Marshal(into)
+	if err != nil {
+		return err
+	}
+	return limits.CheckJSON(asJSON)
+}
+
+// protobufCheck applies the limits on values and quantities before a message is decoded.
+type protobufCheck struct {
+	values int
+	fields map[reflect.Type]map[protowire.Number]reflect.Type
+}
+
+func (c *protobufCheck) message(data []byte, into reflect.Type) error {
+	for into.Kind() == reflect.Pointer || into.Kind() == reflect.Slice {
+		into = into.Elem()
+	}
+	if into.Kind() != reflect.Struct && into.Kind() != reflect.Map {
+		return nil
+	}
+	for len(data) > 0 {
+		number, encoding, length := protowire.ConsumeField(data)
+		if length < 0 {
+			return protowire.ParseError(length)
+		}
+		if c.values++; c.values > limits.MaxValues {
+			return limits.ErrTooManyValues
+		}
+		if encoding == protowire.BytesType {
+			_, _, tagLength := protowire.ConsumeTag(data)
+			content, _ := protowire.ConsumeBytes(data[tagLength:])
+			if into == quantityType && hasHugeNumber(content) {
+				return errHugeQuantity
+			}
+			if field := c.fieldsOf(into)[number]; field != nil {
+				if err := c.message(content, field); err != nil {
+					return err
+				}
+			}
+		}
+		data = data[length:]
+	}
+	return nil
+}
+
+// fieldsOf reads tags such as `protobuf:"bytes,2,rep,name=containers"`. A map's entry has its value at 2.
+func (c *protobufCheck) fieldsOf(t reflect.Type) map[protowire.Number]reflect.Type {
+	if fields, known := c.fields[t]; known {
+		return fields
+	}
+	fields := map[protowire.Number]reflect.Type{}
+	c.fields[t] = fields
+	if t.Kind() == reflect.Map {
+		fields[2] = t.Elem()
+		return fields
+	}
+	for field := range t.Fields() {
+		if tag := strings.Split(field.Tag.Get("protobuf"), ","); len(tag) > 1 {
+			if number, err := strconv.ParseInt(tag[1], 10, 32); err == nil {
+				fields[protowire.Number(number)] = field.Type
+			}
+		}
+	}
+	return fields
+}
