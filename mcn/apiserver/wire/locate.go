@@ -1,12 +1,12 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
+	"iter"
 	"reflect"
-	"slices"
 	"strings"
 
 	kjson "sigs.k8s.io/json"
@@ -44,29 +44,61 @@ func partsOf(data []byte, into reflect.Type) (parts []part) {
 	for into.Kind() == reflect.Pointer {
 		into = into.Elem()
 	}
-	var items []json.RawMessage
-	var members map[string]json.RawMessage
-	switch kind := into.Kind(); {
-	case reflect.PointerTo(into).Implements(reflect.TypeFor[json.Unmarshaler]()):
-	case kind == reflect.Slice && json.Unmarshal(data, &items) == nil:
-		for i, item := range items {
-			parts = append(parts, part{fmt.Sprintf("[%d]", i), item, into.Elem()})
+	if reflect.PointerTo(into).Implements(reflect.TypeFor[json.Unmarshaler]()) {
+		return nil
+	}
+	switch into.Kind() {
+	case reflect.Slice:
+		for _, item := range valuesOf(data, '[') {
+			parts = append(parts, part{fmt.Sprintf("[%d]", len(parts)), item, into.Elem()})
 		}
-	case kind == reflect.Map && json.Unmarshal(data, &members) == nil:
-		for _, key := range slices.Sorted(maps.Keys(members)) {
-			parts = append(parts, part{fmt.Sprintf("[%.253s]", key), members[key], into.Elem()})
+	case reflect.Map:
+		for key, member := range valuesOf(data, '{') {
+			parts = append(parts, part{fmt.Sprintf("[%.253s]", key), member, into.Elem()})
 		}
-	case kind == reflect.Struct && json.Unmarshal(data, &members) == nil:
-		for field := range into.Fields() {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			if name == "" && field.Anonymous {
-				parts = append(parts, partsOf(data, field.Type)...)
-			} else if member, ok := members[name]; ok {
-				parts = append(parts, part{"." + name, member, field.Type})
+	case reflect.Struct:
+		for key, member := range valuesOf(data, '{') {
+			if field := fieldType(into, key); field != nil {
+				parts = append(parts, part{"." + key, member, field})
 			}
 		}
 	}
 	return parts
+}
+
+// valuesOf yields the items of an array, or the members of an object with repeated keys and all.
+func valuesOf(data []byte, opening json.Delim) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		if first, _ := decoder.Token(); first != opening {
+			return
+		}
+		for decoder.More() {
+			var key string
+			if opening == '{' {
+				token, _ := decoder.Token() // the decoder reports a fault again below
+				key, _ = token.(string)
+			}
+			var value json.RawMessage
+			if decoder.Decode(&value) != nil || !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+func fieldType(of reflect.Type, key string) reflect.Type {
+	for field := range of.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct {
+			if inlined := fieldType(field.Type, key); inlined != nil {
+				return inlined
+			}
+		} else if name == key {
+			return field.Type
+		}
+	}
+	return nil
 }
 
 func noun(t reflect.Type) string {

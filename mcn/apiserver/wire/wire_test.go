@@ -75,7 +75,7 @@ func TestHugeQuantitiesAreRefusedUnparsed(t *testing.T) {
 	const harmless = "1234567890123"
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Overhead: corev1.ResourceList{"cpu": resource.MustParse(harmless)}}}
 	for _, huge := range []string{"1e99999999999", "1E-9999999999", strings.Repeat("9", 1<<20) + "Ki"} {
-		bodies := []Body{{runtime.ContentTypeJSON, []byte(`{"spec":{"volumes":[{"emptyDir":{"sizeLimit":" ` + huge + `"}}]}}`)}}
+		bodies := []Body{{runtime.ContentTypeJSON, []byte(`{"spec":{"volumes":[{"emptyDir":{"sizeLimit":" ` + huge + `","sizeLimit":1}}]}}`)}}
 		if len(huge) == len(harmless) {
 			bodies = append(bodies, Body{runtime.ContentTypeProtobuf, bytes.Replace(asProtobuf(pod), []byte(harmless), []byte(huge), 1)})
 		}
