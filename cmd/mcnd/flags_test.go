@@ -47,7 +47,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	}{
 		{file: "dataDir: /x\ndatadir: /y\n", want: `line 2: unknown key "datadir"`},
 		{file: "memory: lots\n", want: `"lots" is not a positive quantity`},
-		{file: "labels: [\n", want: "config.yaml: yaml: line"},
+		{file: "labels: [\n", want: "config.yaml:1: not valid YAML"},
+		{file: "labels:\n\ta: b\n", want: "config.yaml:2: not valid YAML: the line is indented with a tab"},
+		{file: "join: a\nlogLevel: loud\n", want: "line 2: logLevel: "},
+		{file: "join: a\njoin: b\n", want: `line 2: "join" is given twice`},
+		{file: "images:\n  cleanupPercent: \"70\"\n", want: "line 2: images.cleanupPercent: want a whole number"},
+		{file: "images:\n  registries:\n    r: {http: true}\n", want: `line 3: unknown key "images.registries.r.http"`},
 		{env: map[string]string{"MCN_CPUS": "0"}, want: `MCN_CPUS="0": want a positive number`},
 		{args: []string{"--advertise", "here"}, want: `--advertise "here": want an IP address`},
 		{args: []string{"--label", "bare"}, want: "want KEY=VALUE"},

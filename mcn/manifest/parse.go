@@ -14,6 +14,23 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/limits"
 )
 
+// Documents parses another YAML or JSON file with the tolerance, limits and messages that a manifest gets.
+func Documents(file string, data []byte) ([]*yaml.Node, error) {
+	text, err := decodeText(data)
+	if err != nil {
+		return nil, inFile(file, 1, err)
+	}
+	var all []*yaml.Node
+	for document := range documents(text) {
+		nodes, err := document.parse()
+		if err != nil {
+			return nil, inFile(file, document.line, err)
+		}
+		all = append(all, nodes...)
+	}
+	return all, nil
+}
+
 // parse returns a document's values, of which JSON may have several. Their lines are the file's.
 func (d document) parse() ([]*yaml.Node, error) {
 	if len(d.text) > limits.MaxBytes {
@@ -80,12 +97,12 @@ func (d document) syntaxError(err error) error {
 	}
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
 	switch {
+	case strings.HasPrefix(strings.TrimSpace(d.text), "//"), strings.HasPrefix(strings.TrimSpace(line), "//"):
+		message = "// does not start a comment: use #"
 	case strings.Contains(indent, "\t"):
 		message = "the line is indented with a tab: YAML needs spaces"
 	case strings.Contains(line, "\u00a0"):
 		message = "the line has a no-break space (U+00A0): replace it with a space"
-	case strings.HasPrefix(strings.TrimSpace(d.text), "//"), strings.HasPrefix(strings.TrimSpace(line), "//"):
-		message = "// does not start a comment: use #"
 	case strings.Contains(line, "{{"):
 		message += " (is this a template that has not been rendered?)"
 	case strings.HasPrefix(message, "did not find expected"), strings.HasPrefix(message, "mapping values"):
