@@ -1,5 +1,42 @@
 export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: build
+# Tests make namespaces and cgroups, so their binaries run as root. They are built as the user.
+GO_TEST := MCN_BUILT=1 go test -count=1 -exec '$(CURDIR)/scripts/as-root'
+UNITS = $(filter-out %/test/e2e,$(shell go list ./...))
+
+.NOTPARALLEL:
+.PHONY: build demo test lint unit e2e bench clean
+
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+demo: build
+	@scripts/install demo
+	go build -o .tools/bin/demo ./test/demo
+	@.tools/bin/demo -save .tools/web.tar
+	@scripts/as-root .tools/bin/demo -mcnctl bin/mcnctl -image .tools/web.tar -manifest examples/web.yaml
+
+test: build lint unit e2e
+
+lint:
+	@scripts/install lint
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) tools) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	go vet ./...
+	golangci-lint run ./...
+
+unit: build
+	@scripts/install test
+	$(GO_TEST) $(UNITS)
+
+# Most of an end-to-end test is waiting, so more of them run at once than there are cores.
+e2e: build
+	@scripts/install test
+	$(GO_TEST) -timeout 20m -parallel 4 -run '$(RUN)' ./test/e2e
+
+bench: build
+	@scripts/install bench
+	$(GO_TEST) -p 1 -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' ./...
+
+clean:
+	rm -rf bin .tools

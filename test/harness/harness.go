@@ -42,8 +42,11 @@ func prepare() error {
 		return fmt.Errorf("find the source tree: %w", err)
 	}
 	repository = filepath.Dir(strings.TrimSpace(string(module)))
-	if output, err := exec.Command("make", "-C", repository, "build").CombinedOutput(); err != nil {
-		return fmt.Errorf("make build: %w\n%s", err, output)
+	// The Makefile has built them as the user, whose folder must not fill with root's files.
+	if os.Getenv("MCN_BUILT") == "" {
+		if output, err := exec.Command("make", "-C", repository, "build").CombinedOutput(); err != nil {
+			return fmt.Errorf("make build: %w\n%s", err, output)
+		}
 	}
 	return os.Setenv("PATH", strings.Join([]string{Source("bin"), Source(".tools/bin"), os.Getenv("PATH"), "/usr/sbin", "/sbin"}, ":"))
 }
