@@ -231,7 +231,7 @@ func (f *Farm) SetNode(name, to string) {
 	})
 }
 
-// SetPods has the kubelets report some pods as "ready", "unready", "succeeded", "failed" (with
+// SetPods has the kubelets report some pods as "ready", "unready", "restarted:N", "succeeded", "failed" (with
 // exit code 1, or "failed:N") or "stopped", which ends the deletion of a terminating pod.
 func (f *Farm) SetPods(to string, chosen func(*corev1.Pod) bool) {
 	f.Change(func(d *state.Draft) error {

@@ -1,0 +1,127 @@
+// Package cronjob starts each CronJob's Jobs on schedule. The transaction that makes a Job
+// also records its time in the CronJob, so a run fires once whichever MCN leads.
+package cronjob
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/job"
+)
+
+// timer is one CronJob and its unfinished Jobs.
+type timer struct {
+	d      *state.Draft
+	cron   *batchv1.CronJob
+	status batchv1.CronJobStatus
+	active []*batchv1.Job
+}
+
+// Plan starts the Jobs that are due, and deletes finished ones beyond the history limits.
+func Plan(d *state.Draft) {
+	crons := state.List[*batchv1.CronJob](d, "")
+	if len(crons) == 0 {
+		return
+	}
+	jobs := control.NewIndex[*batchv1.Job](d)
+	for _, cron := range crons {
+		if cron.DeletionTimestamp != nil || control.Spent(d) {
+			continue
+		}
+		t := &timer{d: d, cron: cron, status: cron.Status}
+		t.review(jobs.Of(cron))
+		if !ptr.Deref(cron.Spec.Suspend, false) {
+			t.fire()
+		}
+		t.report()
+	}
+}
+
+func (t *timer) review(jobs []*batchv1.Job) {
+	slices.SortFunc(jobs, control.OldestFirst)
+	left := map[batchv1.JobConditionType]int32{
+		batchv1.JobComplete: ptr.Deref(t.cron.Spec.SuccessfulJobsHistoryLimit, 3), batchv1.JobFailed: ptr.Deref(t.cron.Spec.FailedJobsHistoryLimit, 1),
+	}
+	for _, run := range slices.Backward(jobs) {
+		end := job.End(run)
+		if end == nil {
+			t.active = append(t.active, run)
+			continue
+		}
+		if done := run.Status.CompletionTime; done != nil && (t.status.LastSuccessfulTime == nil || t.status.LastSuccessfulTime.Before(done)) {
+			t.status.LastSuccessfulTime = done
+		}
+		if left[end.Type]--; left[end.Type] < 0 && run.DeletionTimestamp == nil {
+			control.Delete(t.d, run, "beyond the history limit")
+		}
+	}
+	slices.Reverse(t.active)
+}
+
+// fire starts the latest run that is due. Earlier ones that were missed are not made up.
+func (t *timer) fire() {
+	spec := &t.cron.Spec
+	timetable, err := parse(spec.Schedule, ptr.Deref(spec.TimeZone, "UTC"))
+	if err != nil {
+		control.WarnOnce(t.d, t.cron, "UnparseableSchedule", err.Error())
+		return
+	}
+	due, next := timetable.around(ptr.Deref(t.status.LastScheduleTime, t.cron.CreationTimestamp).Time, t.d.Now)
+	t.d.WakeAt(next)
+	late := spec.StartingDeadlineSeconds != nil && control.Now(t.d).Sub(due) > control.Seconds(*spec.StartingDeadlineSeconds)
+	if due.IsZero() || late || (spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(t.active) > 0) {
+		return
+	}
+	template, when := &spec.JobTemplate, due.Format(time.RFC3339)
+	run := &batchv1.Job{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: t.cron.Namespace, Name: fmt.Sprintf("%s-%d", t.cron.Name, timetable.serial(due)), OwnerReferences: control.ControlledBy(t.d, t.cron),
+			Labels: maps.Clone(template.Labels), Annotations: control.With(template.Annotations, batchv1.CronJobScheduledTimestampAnnotation, when),
+		},
+		Spec: *template.Spec.DeepCopy(),
+	}
+	_, err = registry.Create(t.d, run, "due at "+when)
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		control.WarnOnce(t.d, t.cron, "FailedCreate", "Error creating job: "+err.Error())
+		return
+	}
+	t.status.LastScheduleTime = new(metav1.NewTime(due))
+	if err != nil {
+		return
+	}
+	if spec.ConcurrencyPolicy == batchv1.ReplaceConcurrent {
+		for _, earlier := range t.active {
+			control.Delete(t.d, earlier, "replaced by "+run.Name)
+		}
+		t.active = nil
+	}
+	t.active = append(t.active, run)
+	events.Normal(t.d, t.cron, "SuccessfulCreate", "Created job "+run.Name)
+}
+
+func (t *timer) report() {
+	t.status.Active = nil
+	for _, run := range t.active {
+		t.status.Active = append(t.status.Active, corev1.ObjectReference{
+			APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job", Namespace: run.Namespace, Name: run.Name, UID: run.UID,
+		})
+	}
+	if !reflect.DeepEqual(&t.status, &t.cron.Status) {
+		cron := state.Edit(t.cron)
+		cron.Status = t.status
+		t.d.Put(cron, control.ReasonStatus)
+	}
+}
