@@ -35,6 +35,7 @@ var parts = []func(*node) error{
 	wireUsage,
 
 	// workloads
+	wireWorkloads,
 
 	// scaling
 	wireScaling,
