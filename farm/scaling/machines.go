@@ -94,7 +94,7 @@ func (p *pass) tendSilent(m *machine) {
 		p.abandon(m, fmt.Sprintf("it has been silent for %s", silenceLimit))
 		editNode(p.d, m.node.Name, "its machine is to be terminated", markDraining)
 	default:
-		m.status.Message = fmt.Sprintf("it is silent, and will be terminated after %s of that", silenceLimit)
+		m.status.Message = fmt.Sprintf("it is silent, and will be terminated if that lasts for %s", silenceLimit)
 	}
 }
 

@@ -112,7 +112,11 @@ func machineSteps(r state.Reader) (steps []Step) {
 		case m.Status.Phase == api.MachineRetired:
 			steps = append(steps, Step{Terminate, func(d *state.Draft) { scaling.Terminated(d, m) }})
 		case m.Status.Phase == api.MachineLaunching && set != nil && set.Status.Offering != nil:
-			steps = append(steps, Step{Join, func(d *state.Draft) { Admit(d, scaling.ExpectedNode(m.Name, &m.Spec, &set.Status), m) }})
+			steps = append(steps, Step{Join, func(d *state.Draft) {
+				m := state.Edit(m)
+				m.Status.ProviderID = m.Name
+				Admit(d, scaling.ExpectedNode(m.Name, &m.Spec, &set.Status), m)
+			}})
 		}
 	}
 	return steps
@@ -130,9 +134,7 @@ func Admit(d *state.Draft, node *corev1.Node, m *api.Machine) {
 	if m != nil {
 		m = state.Edit(m)
 		member.Spec.Machine = m.Name
-		if m.Status.Phase, m.Status.MemberID = api.MachineRunning, member.Name; m.Status.ProviderID == "" {
-			m.Status.ProviderID = member.Name
-		}
+		m.Status.Phase, m.Status.MemberID = api.MachineRunning, member.Name
 		d.Put(m, reason)
 	}
 	d.Put(node, reason)
