@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/state"
-	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
 )
 
 // threeMCNs are a and b in the zone east, and c in west. Each has a threshold of 20 and a capacity of 26.
@@ -20,8 +20,17 @@ func threeMCNs(t *testing.T) *Board {
 		objects = append(objects, parse[corev1.Node](t, fmt.Sprintf(
 			"{metadata: {name: %s, labels: {host: %[1]s, zone: %s}}, status: {capacity: {cpu: 1, memory: 2Gi, pods: 3, example.com/gpu: 1}, conditions: [{type: Ready, status: 'True'}]}}", name, zone)))
 	}
-	s, _ := storetest.New(t, objects...)
-	return NewBoard(s.View())
+	schema := state.NewSchema(
+		&state.Type{Resource: "farms", New: func() state.Object { return &api.Farm{} }},
+		&state.Type{Resource: "namespaces", New: func() state.Object { return &corev1.Namespace{} }},
+		&state.Type{Resource: "nodes", New: func() state.Object { return &corev1.Node{} }},
+		&state.Type{Resource: "pods", New: func() state.Object { return &corev1.Pod{} }},
+	)
+	d := state.NewView(schema).Draft(time.Time{}, nil)
+	for _, obj := range append(objects, &api.Farm{ObjectMeta: metav1.ObjectMeta{Name: api.FarmName}, Spec: *defaults()}) {
+		d.Put(obj, "test")
+	}
+	return NewBoard(d)
 }
 
 // testPod has the label app and the weight 1 unless its fields say otherwise.

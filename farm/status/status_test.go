@@ -1,0 +1,88 @@
+package status
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
+)
+
+func parse[T any](t *testing.T, format string, args ...any) *T {
+	t.Helper()
+	obj := new(T)
+	if err := yaml.UnmarshalStrict(fmt.Appendf(nil, format, args...), obj); err != nil {
+		t.Fatal(err)
+	}
+	return obj
+}
+
+// TestReport pins the JSON, which scripts rely on, for a farm of two that has lost its leader.
+func TestReport(t *testing.T) {
+	const node = "{metadata: {name: %s}, status: {capacity: {cpu: 1, memory: 2Gi}, conditions: [{type: Ready, status: '%s', message: %s}]}}"
+	const pod = "{metadata: {namespace: default, name: %s}, spec: {nodeName: '%s'}, status: {phase: %s, conditions: [{type: PodScheduled, status: '%s', message: no room}]}}"
+	s, ledger := storetest.New(t,
+		parse[corev1.Node](t, node, "a", "Unknown", "silent"), parse[corev1.Node](t, node, "b", "True", "fine"),
+		parse[api.Member](t, "{metadata: {name: id-a}, spec: {nodeName: a, address: 10.0.0.1}, status: {voter: true}}"),
+		parse[api.Member](t, "{metadata: {name: id-b}, spec: {nodeName: b, address: 10.0.0.2, machine: b}}"),
+		parse[api.Machine](t, "{metadata: {name: b}, status: {phase: Running, memberID: id-b, message: a voter is lost}}"),
+		parse[api.Machine](t, "{metadata: {name: c}, spec: {nodeSet: web, instanceType: small}, status: {phase: Launching, error: timeout}}"),
+		parse[api.NodeSet](t, "{metadata: {name: web}, spec: {min: 1}, status: {desired: 2, ready: 1, offering: {instanceType: small}}}"),
+		parse[corev1.Pod](t, pod, "runs", "b", "Running", "True"), parse[corev1.Pod](t, pod, "done", "b", "Succeeded", "True"),
+		parse[corev1.Pod](t, pod, "waits", "", "Pending", "False"),
+	)
+	if err := s.Update(t.Context(), func(d *state.Draft) error {
+		farm := state.Edit(lookup.Farm(d))
+		farm.Spec.Cloud, farm.Spec.Balancer = &api.Backend{Name: "aws", Settings: map[string]string{"key": "hidden"}}, &api.Backend{Name: "haproxy"}
+		farm.Status = *parse[api.FarmStatus](t, "{id: farm, cloud: {unknown: [x]}, balancer: {nodes: {b: Attached}, error: refused}}")
+		d.Put(farm, "test")
+		return nil
+	}); err != nil {
+		t.Fatal(err)
+	}
+	ledger.Leaderless.Store(true)
+	answer := httptest.NewRecorder()
+	Handler(s, "b", func() string { return "" }).ServeHTTP(answer, httptest.NewRequest("GET", "/status", nil))
+
+	var got map[string]any
+	if err := json.Unmarshal(answer.Body.Bytes(), &got); err != nil {
+		t.Fatal(err)
+	}
+	var codes []string
+	for _, note := range got["notes"].([]any) {
+		codes = append(codes, note.(map[string]any)["code"].(string))
+	}
+	got["notes"], got["time"] = strings.Join(codes, " "), nil
+	want := *parse[map[string]any](t, `
+version: 1
+time: null
+farmID: farm
+reportedBy: b
+cloud: aws
+balancer: haproxy
+paused: false
+maxNodes: 10
+units: {used: 2, threshold: 20, capacity: 26}
+nodes:
+- {name: a, address: 10.0.0.1, health: Lost, message: silent, launched: false, voter: true, leader: false, units: {used: 0, threshold: 20, capacity: 26}, pods: []}
+- {name: b, address: 10.0.0.2, health: Ready, message: a voter is lost, launched: true, voter: false, leader: false, balancer: Attached,
+   units: {used: 2, threshold: 20, capacity: 26}, pods: [{namespace: default, name: runs, weight: 2, ready: false}]}
+nodeSets: [{name: web, instanceType: small, min: 1, max: 10, desired: 2, ready: 1}]
+pending: [{namespace: default, name: waits, since: null, reason: no room}]
+machines: [{name: c, nodeSet: web, instanceType: small, phase: Launching, since: null, message: timeout}]
+decisions: []
+notes: NoLeader NodeLost OneVoter CloudError UnknownMachines BalancerError
+`)
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("the report differs (-want +got):\n%s", diff)
+	}
+}
