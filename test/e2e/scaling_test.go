@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/test/harness"
 	"github.com/micro-cloud-node/mcn/test/load"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 // The units of a local-1c-2g.
@@ -40,7 +40,7 @@ func TestScalingOneToThreeAndBack(t *testing.T) {
 
 	d.Apply(t, scalingPod("whale", localThreshold+1, ""))
 	awaitScalingPending(t, d.Client, "whale", "too heavy for any machine that the farm can launch")
-	manifest := d.Kubectl(t, "create", "-f", harness.Source("examples/web.yaml"), "--dry-run=client", "-o", "yaml")
+	manifest := d.Host.ReadFile(t, harness.Source("examples/web.yaml"))
 	output, err := d.Try(strings.Replace(manifest, "replicas: 2", "replicas: 12", 1), "mcnctl", "plan", "-f", "-", "-o", "json")
 	var plan api.Plan
 	if err != nil || json.Unmarshal([]byte(output), &plan) != nil || plan.Launch != 2 || plan.Workloads[0].Pods != 12 {
@@ -109,9 +109,12 @@ func watchScalingUnits(t *testing.T, c *harness.Client) (stop func() int) {
 	harness.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	done, placements := make(chan struct{}), 0
-	used, placed := map[string]int{}, map[types.UID]bool{}
+	spec := &api.FarmSpec{}
+	spec.Default()
+	gauge := weights.Measure(spec, weights.Size{MilliCPU: 1000, Memory: 2 << 30})
+	used, placed := map[string]int64{}, map[types.UID]bool{}
 	see := func(kind watch.EventType, pod *corev1.Pod) {
-		weight, _ := strconv.Atoi(pod.Annotations[api.AnnotationWeight])
+		weight := gauge.Weigh(weights.DemandOf(pod))
 		switch node := pod.Spec.NodeName; {
 		case kind == watch.Deleted && placed[pod.UID]:
 			used[node] -= weight
