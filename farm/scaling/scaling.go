@@ -17,7 +17,7 @@ import (
 func Planners() []state.Planner {
 	return []state.Planner{
 		{Name: "units", Plan: planUnits},
-		{Name: "placement", Plan: planPlacement},
+		{Name: "placement", Plan: planPlacement, Last: true},
 		{Name: "scaling", Plan: planScaling, Last: true},
 	}
 }
