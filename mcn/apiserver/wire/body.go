@@ -137,13 +137,18 @@ func decodeJSON(data []byte, into runtime.Object) (faults []error, err error) {
 	if err := limits.CheckJSON(data); err != nil {
 		return nil, err
 	}
-	if err := checkQuantities("", data, reflect.TypeOf(into)); err != nil {
-		return nil, err
+	if err = checkQuantities("", data, reflect.TypeOf(into)); err == nil {
+		if faults, err = kjson.UnmarshalStrict(data, into); err == nil {
+			return faults, nil
+		}
+		err = cmp.Or(locate("", data, reflect.TypeOf(into)), err)
 	}
-	if faults, err = kjson.UnmarshalStrict(data, into); err != nil {
-		return nil, cmp.Or(locate("", data, reflect.TypeOf(into)), err)
+	// Decoding may have stopped before the name, by which the error calls the object.
+	var head struct{ Metadata struct{ Name string } }
+	if named, ok := into.(metav1.Object); ok && json.Unmarshal(data, &head) == nil {
+		named.SetName(head.Metadata.Name)
 	}
-	return faults, nil
+	return nil, err
 }
 
 func decodeYAML(data []byte, into runtime.Object) ([]error, error) {
