@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -79,7 +80,7 @@ func unstarted(t testing.TB, objects ...state.Object) *fixture {
 			Issuer:   auth.NewIssuer("m1", nil, []byte("farm")),
 		},
 		Types: openapi.TypeConverter, OpenAPI: openapi.Handler(), Ready: func() error { return nil }, Log: slog.New(slog.DiscardHandler),
-		Farm: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.Method+" "+r.URL.Path) }),
+		Farm: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Method+" "+r.URL.Path) }),
 	})
 	return f
 }

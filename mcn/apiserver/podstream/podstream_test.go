@@ -91,7 +91,9 @@ func serve(t *testing.T) (string, *fakeKubelet) {
 	mux.Handle(PeerPattern, &Router{Store: s, NodeName: "h2", Kubelet: kubelet})
 	h2 := httptest.NewServer(mux)
 	router := &Router{Store: s, NodeName: "h1", Log: slog.New(slog.DiscardHandler), Peers: &http.Transport{
-		Dial: func(string, string) (net.Conn, error) { return net.Dial("tcp", h2.Listener.Addr().String()) },
+		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return net.Dial("tcp", h2.Listener.Addr().String())
+		},
 	}}
 	h1 := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name, subresource, _ := strings.Cut(r.URL.Path[1:], "/")
@@ -180,7 +182,7 @@ func TestPortForward(t *testing.T) {
 	h1, kubelet := serve(t)
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
-		io.WriteString(w, strings.Repeat(r.URL.Path, 1<<20))
+		fmt.Fprint(w, strings.Repeat(r.URL.Path, 1<<20))
 	}))
 	defer app.Close()
 	kubelet.address = app.Listener.Addr().String()
