@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,17 +13,29 @@ import (
 // releaseEvery is how many bytes pass through the ledger's files between two releases.
 const releaseEvery = 2 << 20
 
+// releaseDelay is how soon a release follows a smaller write, for which the kernel may map megabytes.
+const releaseDelay = 100 * time.Millisecond
+
 // pages keeps bbolt's files out of the daemon's resident memory. The replica already holds
 // their content, and every page that bbolt has touched would otherwise count a second time.
 type pages struct {
 	dir     string
 	touched atomic.Int64
+	pending atomic.Bool
 }
 
 func (p *pages) touch(bytes int) {
-	if p.touched.Add(int64(bytes)) < releaseEvery {
-		return
+	if p.touched.Add(int64(bytes)) >= releaseEvery {
+		p.release()
+	} else if !p.pending.Swap(true) {
+		time.AfterFunc(releaseDelay, func() {
+			p.pending.Store(false)
+			p.release()
+		})
 	}
+}
+
+func (p *pages) release() {
 	p.touched.Store(0)
 	// The log's store does not reveal its map, so both are found by their path. They are
 	// read-only maps of a file, from which the kernel brings a dropped page back when it is used.

@@ -50,6 +50,7 @@ var parts = []func(*node) error{
 
 	wireMaster,
 	wireStatusPort,
+	wireMemory,
 }
 
 // Run is mcnd. It returns nil when the context ends, and leaves the pods running.
