@@ -20,6 +20,8 @@ const (
 	maxInputBytes  = 32 << 20
 	maxInputValues = 5 * limits.MaxValues
 	maxFaults      = 20
+	// documentValues is what starting a parser costs, in values.
+	documentValues = 30
 )
 
 var errInputTooLarge = fmt.Errorf("the input is larger than the limit of %d MiB or %d values: apply it in parts", maxInputBytes>>20, maxInputValues)
@@ -43,8 +45,9 @@ type reader struct {
 	objects []*Object
 	faults  []error
 	// read counts the bytes of the files, and spent what their documents expand to.
-	read  int
-	spent cost
+	read      int
+	spent     cost
+	overLimit bool
 }
 
 // Read returns every object of an input, in order, or else the faults that it found.
@@ -75,7 +78,7 @@ func (r *reader) fail(err error) { r.faults = append(r.faults, err) }
 
 // exhausted reports whether reading on would be wasted.
 func (r *reader) exhausted() bool {
-	return len(r.faults) > maxFaults || r.read > maxInputBytes || r.spent.excessive()
+	return r.overLimit || len(r.faults) > maxFaults || r.read > maxInputBytes || r.spent.excessive()
 }
 
 func (r *reader) readPath(path string) {
@@ -151,9 +154,15 @@ func (r *reader) readStream(name string, from io.Reader) {
 }
 
 func (r *reader) readDocument(file string, document document) {
+	r.spent.values += documentValues
 	nodes, err := document.parse()
+	if r.spent.excessive() {
+		err, nodes = errInputTooLarge, nil
+	}
 	if err != nil {
 		r.fail(inFile(file, document.line, err))
+		// A document that passed a limit was costly to refuse, so none is read after it.
+		r.overLimit = !errors.As(err, &lineError{})
 	}
 	for _, node := range nodes {
 		builder := builder{spent: &r.spent, warn: func(e error) { r.Warn(inFile(file, node.Line, e).Error()) }}

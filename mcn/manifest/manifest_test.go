@@ -256,6 +256,7 @@ func TestLimits(t *testing.T) {
 		"aliases":        {aliasBomb(12), "aliases expand past the limit"},
 		"a loop":         {"a: &a [*a]", "inside its own anchor"},
 		"many documents": {strings.Repeat("kind: List\n"+aliasBomb(5)+"---\n", 1000), "the input is larger than the limit"},
+		"empty ones":     {strings.Repeat("~\n---\n", 40_000), "the input is larger than the limit"},
 		"many bytes":     {strings.Repeat("#", maxInputBytes+1), "the input is larger than the limit"},
 		"many faults":    {strings.Repeat("x\n---\n", 1000), "and more"},
 	} {

@@ -110,7 +110,7 @@ func (a *Applier) Write(ctx context.Context, object *manifest.Object) (Result, e
 // faultsOf places a refusal of an object in its file. It returns nil for a failure that is not about the object.
 func faultsOf(object *manifest.Object, err error) []error {
 	if unmergeable, ok := errors.AsType[mergeError](err); ok {
-		return []error{object.Errorf("", "%v", unmergeable)}
+		return []error{object.Errorf("", "%.400s", unmergeable.Error())}
 	}
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || apierrors.IsUnauthorized(err) || refusal.ErrStatus.Code >= 500 {

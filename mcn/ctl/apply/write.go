@@ -84,7 +84,7 @@ func (w write) update(ctx context.Context, live *unstructured.Unstructured) (*un
 	}
 	patch, err := threeWayPatch(w.object, live)
 	if err != nil {
-		return nil, mergeError{fmt.Errorf("cannot be merged with the stored object: %.300s", err)}
+		return nil, mergeError{fmt.Errorf("cannot be merged with the stored object: %w", err)}
 	}
 	if string(patch) == "{}" {
 		return live, nil
