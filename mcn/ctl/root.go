@@ -54,7 +54,7 @@ type app struct {
 
 // Run carries out a command line and returns the exit code.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{Console: console.New(stdout, stderr), stdin: stdin}
+	a := &app{Console: console.New(stdout, stderr), stdin: interruptible{ctx, stdin}}
 	root := a.root()
 	root.SetArgs(append([]string{}, args...))
 	switch err := root.ExecuteContext(ctx); {
@@ -139,3 +139,25 @@ func (a *app) connect() (err error) {
 }
 
 func (a *app) namespace() string { return cmp.Or(a.namespaceFlag, a.farm.Namespace) }
+
+// interruptible lets an interrupt end a command that waits for standard input.
+type interruptible struct {
+	ctx  context.Context
+	from io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	// An abandoned read must not write to the caller's buffer.
+	buffer, done := make([]byte, min(len(p), 256<<10)), make(chan error, 1)
+	go func() {
+		n, err := r.from.Read(buffer)
+		buffer = buffer[:n]
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return copy(p, buffer), err
+	case <-r.ctx.Done():
+		return 0, r.ctx.Err()
+	}
+}

@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -161,5 +162,19 @@ func TestWeighSuggestsForTheBusiestPod(t *testing.T) {
 	}
 	if err := json.Unmarshal([]byte(stdout), &got); err != nil || got.Workloads != want {
 		t.Errorf("got %s%s", stdout, stderr)
+	}
+}
+
+func TestAnInterruptEndsAWaitForInput(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	stdin, keyboard := io.Pipe()
+	defer keyboard.Close()
+	go func() {
+		_, _ = io.WriteString(keyboard, "kind: ")
+		interrupt()
+	}()
+	args := []string{"apply", "-f", "-", "--kubeconfig", kubeconfigOf(t, answering(http.StatusOK, ""))}
+	if code := Run(ctx, args, stdin, io.Discard, io.Discard); code != exitInterrupted {
+		t.Errorf("the exit code is %d", code)
 	}
 }

@@ -65,9 +65,12 @@ func misreported(r state.Reader, member string, held map[string]bool) []*api.Ima
 	})
 }
 
-// report makes the ledger say what one member holds.
-func report(d *state.Draft, member string, held map[string]bool) {
+// report corrects what the ledger says that one member holds. It leaves alone an image that was imported since the member looked.
+func report(d *state.Draft, member string, looked []*api.Image, held map[string]bool) {
 	for _, image := range misreported(d, member, held) {
+		if !slices.ContainsFunc(looked, func(seen *api.Image) bool { return seen.Spec == image.Spec }) {
+			continue
+		}
 		image = state.Edit(image)
 		image.Status.Holders = slices.DeleteFunc(image.Status.Holders, func(id string) bool { return id == member })
 		if held[importedName(image)] {

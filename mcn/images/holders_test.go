@@ -66,18 +66,19 @@ func TestWhoCopies(t *testing.T) {
 
 func TestHoldersFollowTheFacts(t *testing.T) {
 	d, image := farmOf(t, "ready* gone* lost* ready")
-	held := map[string]bool{importedName(image): true}
+	looked, held := []*api.Image{image}, map[string]bool{importedName(image): true}
 	for _, step := range []struct {
 		what, want string
 		do         func()
 	}{
 		{"a member left", "[0 2]", func() { Planner().Plan(d) }},
-		{"one copied it", "[0 2 3]", func() { report(d, "3", held) }},
-		{"one that left reports", "[0 2 3]", func() { report(d, "1", held) }},
-		{"one lost its disk", "[2 3]", func() { report(d, "0", nil) }},
+		{"one copied it", "[0 2 3]", func() { report(d, "3", looked, held) }},
+		{"one that left reports", "[0 2 3]", func() { report(d, "1", looked, held) }},
+		{"one lost its disk", "[2 3]", func() { report(d, "0", looked, nil) }},
 		{"the same import", "[2 3]", func() { declare(d, webSpec, "3") }},
 		{"a new import", "[0]", func() { declare(d, api.ImageSpec{Reference: webSpec.Reference, Digest: "sha256:new"}, "0") }},
-		{"one has the old image", "[0]", func() { report(d, "3", held) }},
+		{"a report from before it", "[0]", func() { report(d, "0", looked, nil) }},
+		{"one has the old image", "[0]", func() { report(d, "3", looked, held) }},
 	} {
 		step.do()
 		written := len(d.Actions())

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/containerd/containerd/v2/core/images"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -14,8 +15,9 @@ import (
 
 const (
 	// turnLength is how long a member has to copy an image before the next in line tries too.
-	turnLength = 30 * time.Second
-	firstRetry = time.Second
+	turnLength   = 30 * time.Second
+	firstRetry   = time.Second
+	syncPatience = 5 * time.Second
 	// diskPeriod spaces the looks at a disk that something other than images may be filling.
 	diskPeriod = 2 * time.Minute
 )
@@ -83,33 +85,37 @@ func (k *keeper) pass(ctx context.Context) time.Duration {
 
 // reconcile drops the copies that the ledger no longer lists, and reports the rest. It returns their names.
 func (k *keeper) reconcile(ctx context.Context) (map[string]bool, error) {
+	held, wrong, err := k.takeStock(ctx)
+	if err != nil || len(wrong) == 0 {
+		return held, err
+	}
+	return held, k.opts.Store.Update(ctx, func(d *state.Draft) error {
+		report(d, k.opts.MemberID, wrong, held)
+		return nil
+	})
+}
+
+// takeStock returns the names of the copies that stay, and the images whose holders are wrong about this MCN.
+func (k *keeper) takeStock(ctx context.Context) (held map[string]bool, wrong []*api.Image, err error) {
 	k.adding.Lock()
 	defer k.adding.Unlock()
 	records, err := k.client().ImageService().List(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	view := k.opts.Store.View()
-	listed := importedNames(view)
-	held := map[string]bool{}
-	var unlisted []string
-	for _, record := range records {
-		if record.Labels[labelImported] != "" && listed[record.Name] {
-			held[record.Name] = true
-		} else if record.Labels[labelImported] != "" {
-			unlisted = append(unlisted, record.Name)
+	held, unlisted := sortCopies(view, records)
+	if len(unlisted) > 0 {
+		// A copy may be the only one, of an import that was agreed a moment ago.
+		patience, cancel := context.WithTimeout(ctx, syncPatience)
+		defer cancel()
+		if view, err = k.opts.Store.Sync(patience); err != nil {
+			return nil, nil, err
 		}
+		held, unlisted = sortCopies(view, records)
 	}
-	if k.leftovers, err = k.removeUnlisted(ctx, records, unlisted); err != nil {
-		return nil, err
-	}
-	if len(misreported(view, k.opts.MemberID, held)) == 0 {
-		return held, nil
-	}
-	return held, k.opts.Store.Update(ctx, func(d *state.Draft) error {
-		report(d, k.opts.MemberID, held)
-		return nil
-	})
+	k.leftovers, err = k.removeUnlisted(ctx, records, unlisted)
+	return held, misreported(view, k.opts.MemberID, held), err
 }
 
 // copyShare fetches the images whose turn has come to this MCN. It returns the time to its next turn, or zero.
@@ -137,10 +143,20 @@ func (k *keeper) copyShare(ctx context.Context, held map[string]bool) (wait time
 	return wait, err
 }
 
-func importedNames(r state.Reader) map[string]bool {
-	names := map[string]bool{}
+// sortCopies divides this MCN's copies of imported images into those that the ledger lists and the rest.
+func sortCopies(r state.Reader, records []images.Image) (held map[string]bool, unlisted []string) {
+	listed, held := map[string]bool{}, map[string]bool{}
 	for _, image := range state.List[*api.Image](r, "") {
-		names[importedName(image)] = true
+		listed[importedName(image)] = true
 	}
-	return names
+	for _, record := range records {
+		switch {
+		case record.Labels[labelImported] == "":
+		case listed[record.Name]:
+			held[record.Name] = true
+		default:
+			unlisted = append(unlisted, record.Name)
+		}
+	}
+	return held, unlisted
 }
