@@ -17,9 +17,10 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
 
+// settingDrain is the balancer's setting for how long a leaving MCN's connections may last.
+const settingDrain = "drainTimeout"
+
 const (
-	// settingDrain is the balancer's setting for how long a leaving MCN's connections may last.
-	settingDrain   = "drainTimeout"
 	defaultDrain   = 30 * time.Second
 	defaultRecheck = 30
 	// slowCall is when a call that is still under way is reported.

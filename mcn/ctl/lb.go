@@ -58,6 +58,11 @@ func (o *lbOptions) newBalancer() (name string, b closableBalancer, err error) {
 	if err != nil || listen.Zone() != "" {
 		return "", nil, fmt.Errorf("--listen %q is not an IP address", o.listen)
 	}
+	trial, err := net.Listen("tcp", netip.AddrPortFrom(listen, 0).String())
+	if err != nil {
+		return "", nil, fmt.Errorf("--listen %s is not an address of this machine: %w", listen, err)
+	}
+	_ = trial.Close()
 	if o.advertise == "" && listen.IsUnspecified() {
 		return "", nil, errors.New("say how clients reach this machine, with --advertise HOST or --listen IP")
 	} else if o.advertise == "" {

@@ -24,7 +24,6 @@ import (
 const (
 	secretName     = "mcn-dev"
 	scaleDownDelay = 5 * time.Second
-	drainTimeout   = "15s"
 	startPatience  = 2 * time.Minute
 )
 
@@ -43,7 +42,6 @@ func (s *supervisor) configure(ctx context.Context, founder *lab.Host, cloud, ba
 	if err != nil {
 		return Started{}, err
 	}
-	balancer.Settings["drainTimeout"] = drainTimeout
 	if err := s.declare(ctx, farm, cloud, balancer); err != nil {
 		return Started{}, err
 	}

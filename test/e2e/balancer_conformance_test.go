@@ -21,6 +21,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/test/harness"
+	"github.com/micro-cloud-node/mcn/test/load"
 )
 
 // balancerSuite is what every balancer backend must do. The hosts a and b stand for MCNs.
@@ -46,6 +47,9 @@ func TestBalancerConformance(t *testing.T) {
 			t.Run("spreads over the attached", s.spreads)
 			t.Run("passes other protocols unchanged", s.passesBytes)
 			t.Run("drains", s.drains)
+			if name != balancerScript {
+				t.Run("moves keep-alive clients, as those that come with MCN do", s.movesKeepAlive)
+			}
 			t.Run("cuts off the absent", s.cutsOff)
 			t.Run("avoids an MCN that refuses", s.avoidsRefusal)
 			t.Run("reports what it cannot carry", s.reports)
@@ -198,6 +202,25 @@ func (s *balancerSuite) drains(t *testing.T) {
 	s.settle(t, balancerTargets{"b": api.BalancerAttached}, s.echo(draining), s.web(draining))
 	s.settle(t, balancerBoth, s.web(balancerBoth), s.echo(balancerBoth))
 	s.expectAnswers(t, "a", "b")
+}
+
+func (s *balancerSuite) movesKeepAlive(t *testing.T) {
+	s.settle(t, balancerBoth, s.web(balancerBoth))
+	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, NoRetry: true})
+	for turn, stays := range []string{"a", "b", "a", "b"} {
+		targets := balancerTargets{"a": api.BalancerDraining, "b": api.BalancerDraining}
+		targets[stays] = api.BalancerAttached
+		listeners := []balancer.Listener{s.web(targets), s.echo(targets)}[:1+turn/2]
+		s.settle(t, balancerTargets{stays: api.BalancerAttached}, listeners...)
+		before, _ := stream.Counts()
+		harness.Eventually(t, "more requests", func() error {
+			succeeded, _ := stream.Counts()
+			return harness.Expect(succeeded > before+50, "%d succeeded", succeeded)
+		})
+	}
+	if result := stream.Stop(); result.Failed > 0 {
+		t.Error(result)
+	}
 }
 
 func (s *balancerSuite) cutsOff(t *testing.T) {

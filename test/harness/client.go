@@ -88,8 +88,19 @@ func (c *Client) configure(source, server, namespace string) error {
 // In returns a client that works in another namespace.
 func (c *Client) In(t testing.TB, namespace string) *Client {
 	t.Helper()
-	other := &Client{Network: c.Network, dir: c.dir}
-	Must(t, other.configure(c.Kubeconfig, "", namespace))
+	return c.derive(t, c.Network, "", namespace)
+}
+
+// Via returns a client with the same credentials that stands in another network, and calls another URL.
+func (c *Client) Via(t testing.TB, network *lab.Network, server string) *Client {
+	t.Helper()
+	return c.derive(t, network, server, c.Namespace)
+}
+
+func (c *Client) derive(t testing.TB, network *lab.Network, server, namespace string) *Client {
+	t.Helper()
+	other := &Client{Network: network, dir: c.dir}
+	Must(t, other.configure(c.Kubeconfig, server, namespace))
 	t.Cleanup(other.transport.CloseIdleConnections)
 	return other
 }

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"net/netip"
 	"strconv"
 	"strings"
 	"testing"
@@ -35,6 +36,17 @@ func DevUp(t testing.TB, host *Host, dir string, flags ...string) *DevFarm {
 	Must(t, err)
 	t.Cleanup(client.transport.CloseIdleConnections)
 	return &DevFarm{Client: client, Host: host}
+}
+
+// RouteFrom lets another host of the outer lab open connections to the MCNs of a farm that has an uplink.
+func (d *DevFarm) RouteFrom(t testing.TB, other *Host) {
+	t.Helper()
+	const machines = "10.232.0.0/24"
+	route := strings.Fields(d.Host.Run(t, "ip", "route", "list", "root", "198.19.0.0/16"))
+	outside, err := netip.ParseAddr(route[len(route)-1])
+	Must(t, err)
+	d.Host.Run(t, "ip", "route", "add", machines, "via", outside.Next().String())
+	other.Run(t, "ip", "route", "add", machines, "via", d.Host.IP)
 }
 
 func (d *DevFarm) initOf(t testing.TB, machine string) string {
