@@ -6,6 +6,8 @@ package registry
 import (
 	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -111,14 +113,29 @@ func check(d *state.Draft, kind *kinds.Kind, obj, old state.Object) error {
 	if kind.Default != nil {
 		kind.Default(obj)
 	}
+	obj.SetOwnerReferences(distinct(obj.GetOwnerReferences()))
 	if err := kind.Rules.Admit(d, obj, old); err != nil {
 		return apierrors.NewForbidden(kind.GroupResource(), obj.GetName(), err)
 	}
 	return invalid(kind, obj, append(checkMetadata(kind, obj, old), kind.Rules.Validate(obj, old)...))
 }
 
+// distinct drops an owner that is listed twice in a row, as a patch that is sent again can leave it.
+func distinct(owners []metav1.OwnerReference) []metav1.OwnerReference {
+	if len(owners) < 2 {
+		return owners
+	}
+	return slices.CompactFunc(slices.Clone(owners), func(a, b metav1.OwnerReference) bool { return reflect.DeepEqual(a, b) })
+}
+
 func checkMetadata(kind *kinds.Kind, obj, old state.Object) field.ErrorList {
 	errs := apivalidation.ValidateObjectMetaAccessor(obj, kind.Namespaced, kind.Rules.Name, metadataPath)
+	for i, name := range obj.GetFinalizers() {
+		standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+		if !strings.Contains(name, "/") && !slices.Contains(standard, name) {
+			errs = append(errs, field.Invalid(metadataPath.Child("finalizers").Index(i), name, "name is neither a standard finalizer name nor is it fully qualified"))
+		}
+	}
 	if old == nil {
 		return errs
 	}

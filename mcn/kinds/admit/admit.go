@@ -131,8 +131,19 @@ func Job(_ state.Reader, job, old *batchv1.Job) error {
 	return nil
 }
 
-// Claim gives a new claim the default StorageClass.
+// Claim gives a new claim the default StorageClass, and spells its data source in both of the ways that there are.
 func Claim(r state.Reader, claim, old *corev1.PersistentVolumeClaim) error {
+	switch spec := &claim.Spec; {
+	case spec.DataSourceRef != nil:
+		if ref := spec.DataSourceRef; spec.DataSource == nil && ref.Namespace == nil {
+			spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name}
+		}
+	case spec.DataSource == nil:
+	case spec.DataSource.Kind == "PersistentVolumeClaim" || spec.DataSource.Kind == "VolumeSnapshot":
+		spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: spec.DataSource.APIGroup, Kind: spec.DataSource.Kind, Name: spec.DataSource.Name}
+	default:
+		return fmt.Errorf("spec.dataSource must be a PersistentVolumeClaim or a VolumeSnapshot; use dataSourceRef for a %q", spec.DataSource.Kind)
+	}
 	if old == nil && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) {
 		claim.Spec.StorageClassName = defaultClass[*storagev1.StorageClass](r, "storageclass.kubernetes.io/is-default-class")
 	}

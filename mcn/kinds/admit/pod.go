@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -37,10 +38,43 @@ func Pod(r state.Reader, pod, old *corev1.Pod) error {
 			Reason: corev1.PodReasonSchedulingGated, Message: "Scheduling is blocked due to non-empty scheduling gates",
 		}}
 	}
+	selectOwnLabels(pod)
 	if err := serviceAccount(r, pod); err != nil {
 		return err
 	}
 	return priority(r, &pod.Spec)
+}
+
+// selectOwnLabels writes a pod's values for matchLabelKeys and mismatchLabelKeys into the selectors beside them.
+func selectOwnLabels(pod *corev1.Pod) {
+	narrow := func(selector *metav1.LabelSelector, operator metav1.LabelSelectorOperator, keys []string) {
+		for _, key := range keys {
+			value, labelled := pod.Labels[key]
+			same := func(r metav1.LabelSelectorRequirement) bool { return r.Key == key && r.Operator == operator }
+			if labelled && selector != nil && !slices.ContainsFunc(selector.MatchExpressions, same) {
+				selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
+			}
+		}
+	}
+	for _, spread := range pod.Spec.TopologySpreadConstraints {
+		narrow(spread.LabelSelector, metav1.LabelSelectorOpIn, spread.MatchLabelKeys)
+	}
+	if pod.Spec.Affinity == nil {
+		return
+	}
+	for _, affinity := range []*corev1.PodAffinity{pod.Spec.Affinity.PodAffinity, (*corev1.PodAffinity)(pod.Spec.Affinity.PodAntiAffinity)} {
+		if affinity == nil {
+			continue
+		}
+		terms := slices.Clone(affinity.RequiredDuringSchedulingIgnoredDuringExecution)
+		for _, weighted := range affinity.PreferredDuringSchedulingIgnoredDuringExecution {
+			terms = append(terms, weighted.PodAffinityTerm)
+		}
+		for _, term := range terms {
+			narrow(term.LabelSelector, metav1.LabelSelectorOpIn, term.MatchLabelKeys)
+			narrow(term.LabelSelector, metav1.LabelSelectorOpNotIn, term.MismatchLabelKeys)
+		}
+	}
 }
 
 func serviceAccount(r state.Reader, pod *corev1.Pod) error {

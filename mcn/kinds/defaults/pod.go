@@ -3,8 +3,9 @@
 package defaults
 
 import (
-	"strings"
+	_ "crypto/sha256" // a reference with a digest parses only when its hash is linked
 
+	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -30,6 +31,9 @@ func Pod(pod *corev1.Pod) {
 	spec := &pod.Spec
 	podSpec(spec)
 	point(&spec.EnableServiceLinks, true)
+	if *spec.TerminationGracePeriodSeconds < 0 {
+		spec.TerminationGracePeriodSeconds = new(int64(1))
+	}
 	eachContainer(spec, func(c *corev1.Container) {
 		requestLimits(&c.Resources)
 		if spec.HostNetwork {
@@ -66,9 +70,7 @@ func podSpec(spec *corev1.PodSpec) {
 	set(&spec.RestartPolicy, corev1.RestartPolicyAlways)
 	set(&spec.SchedulerName, corev1.DefaultSchedulerName)
 	point(&spec.SecurityContext, corev1.PodSecurityContext{})
-	if grace := point(&spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds); *grace < 0 {
-		spec.TerminationGracePeriodSeconds = new(int64(1))
-	}
+	point(&spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 	set(&spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
 	eachContainer(spec, container)
@@ -78,7 +80,9 @@ func podSpec(spec *corev1.PodSpec) {
 }
 
 func container(c *corev1.Container) {
-	set(&c.ImagePullPolicy, pullPolicy(c.Image))
+	if c.ImagePullPolicy == "" {
+		c.ImagePullPolicy = pullPolicy(c.Image)
+	}
 	set(&c.TerminationMessagePath, corev1.TerminationMessagePathDefault)
 	set(&c.TerminationMessagePolicy, corev1.TerminationMessageReadFile)
 	for i := range c.Ports {
@@ -106,10 +110,10 @@ func container(c *corev1.Container) {
 
 // pullPolicy is Always for an image whose tag is latest, or that has neither tag nor digest.
 func pullPolicy(image string) corev1.PullPolicy {
-	name, _, pinned := strings.Cut(image, "@")
-	_, tag, tagged := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
-	if tag == "latest" || (image != "" && !tagged && !pinned) {
-		return corev1.PullAlways
+	if named, err := reference.ParseNormalizedNamed(image); err == nil {
+		if tagged, ok := reference.TagNameOnly(named).(reference.Tagged); ok && tagged.Tag() == "latest" {
+			return corev1.PullAlways
+		}
 	}
 	return corev1.PullIfNotPresent
 }

@@ -45,7 +45,7 @@ func metric(f at, m *autoscalingv2.MetricSpec) {
 		metricTarget(f.child("resource", "target"), m.Resource.Target, "averageUtilization", "averageValue")
 	case m.ContainerResource != nil:
 		f := f.child("containerResource")
-		f.child("name").need(m.ContainerResource.Name != "")
+		resourceName(f.child("name"), m.ContainerResource.Name)
 		f.child("container").needs(m.ContainerResource.Container, dnsLabel)
 		metricTarget(f.child("target"), m.ContainerResource.Target, "averageUtilization", "averageValue")
 	case m.Pods != nil:

@@ -22,7 +22,7 @@ func Job(job, old *batchv1.Job) field.ErrorList {
 	if f.child("selector").need(spec.Selector != nil) {
 		selects(f, spec.Selector, &spec.Template)
 	}
-	if old == nil && !valueOf(spec.ManualSelector) {
+	if spec.Selector != nil && !valueOf(spec.ManualSelector) && (old == nil || valueOf(old.Spec.ManualSelector)) {
 		generatedLabels(f, job)
 	}
 	if completions := valueOf(spec.Completions); indexed(spec) && completions > 0 {

@@ -18,7 +18,7 @@ func eachContainer(f at, spec *corev1.PodSpec, visit func(at, *corev1.Container)
 	}
 }
 
-func containers(f at, spec *corev1.PodSpec, volumes seen[string]) {
+func containers(f at, spec *corev1.PodSpec, volumes map[string]*corev1.Volume) {
 	f.child("containers").need(len(spec.Containers) > 0)
 	names := seen[string]{}
 	eachContainer(f, spec, func(f at, c *corev1.Container) {
@@ -63,8 +63,10 @@ func container(f at, c *corev1.Container, spec *corev1.PodSpec) {
 	if c.SecurityContext != nil {
 		containerSecurity(f.child("securityContext"), c.SecurityContext, spec)
 	}
+	resized := seen[corev1.ResourceName]{}
 	for i, policy := range c.ResizePolicy {
 		f := f.child("resizePolicy").index(i)
+		resized.once(f, policy.ResourceName)
 		oneOf(f.child("resourceName"), policy.ResourceName, corev1.ResourceCPU, corev1.ResourceMemory)
 		oneOf(f.child("restartPolicy"), policy.RestartPolicy, corev1.NotRequired, corev1.RestartContainer)
 	}
@@ -194,16 +196,20 @@ func extended(name corev1.ResourceName) bool {
 	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
 }
 
+func resourceName(f at, name corev1.ResourceName) {
+	switch {
+	case name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage:
+	case strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
+		f.is(string(name), labelKey)
+	default:
+		f.invalid(string(name), "must be a standard resource for containers (cpu, memory, ephemeral-storage or hugepages-*) or fully qualified")
+	}
+}
+
 func resourceList(f at, list corev1.ResourceList) {
 	for _, name := range sorted(list) {
 		f, quantity := f.key(string(name)), list[name]
-		switch {
-		case name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage:
-		case strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
-			f.is(string(name), labelKey)
-		default:
-			f.invalid(string(name), "must be a standard resource for containers (cpu, memory, ephemeral-storage or hugepages-*) or fully qualified")
-		}
+		resourceName(f, name)
 		if quantity.Sign() < 0 {
 			f.invalid(quantity.String(), "must be greater than or equal to 0")
 		} else if extended(name) && quantity.MilliValue()%1000 != 0 {

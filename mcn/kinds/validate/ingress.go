@@ -90,7 +90,7 @@ func ingressBackend(f at, backend *networkingv1.IngressBackend) {
 }
 
 func typedReference(f at, ref *corev1.TypedLocalObjectReference) {
-	f.child("apiGroup").maybe(valueOf(ref.APIGroup), dnsSubdomain)
+	f.child("apiGroup").ifSet(ref.APIGroup, dnsSubdomain)
 	f.child("kind").needs(ref.Kind, pathSegment)
 	f.child("name").needs(ref.Name, pathSegment)
 }

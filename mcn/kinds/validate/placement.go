@@ -68,12 +68,18 @@ func spread(f at, c corev1.TopologySpreadConstraint) {
 	maybeOneOf(f.child("nodeTaintsPolicy"), c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 	f.child("labelSelector").selector(c.LabelSelector)
 	labelKeys(f.child("matchLabelKeys"), c.MatchLabelKeys, c.LabelSelector)
+	keys := seen[string]{}
+	for i, key := range c.MatchLabelKeys {
+		keys.once(f.child("matchLabelKeys").index(i), key)
+	}
 }
 
 func labelKeys(f at, keys []string, selector *metav1.LabelSelector) {
 	f.forbid(len(keys) > 0 && selector == nil, "must not be specified when labelSelector is not set")
 	for i, key := range keys {
 		f.index(i).is(key, labelKey)
+		_, fixed := valueOf(selector).MatchLabels[key]
+		f.index(i).assert(!fixed, key, "exists in both this list and labelSelector")
 	}
 }
 

@@ -71,9 +71,7 @@ func podSpec(f at, spec *corev1.PodSpec) {
 	for i, gate := range spec.ReadinessGates {
 		f.child("readinessGates").index(i).child("conditionType").is(string(gate.ConditionType), labelKey)
 	}
-	if spec.RuntimeClassName != nil {
-		f.child("runtimeClassName").is(*spec.RuntimeClassName, dnsSubdomain)
-	}
+	f.child("runtimeClassName").ifSet(spec.RuntimeClassName, dnsSubdomain)
 	if spec.OS != nil {
 		oneOf(f.child("os", "name"), spec.OS.Name, corev1.Linux, corev1.Windows)
 	}
@@ -177,6 +175,7 @@ func profiles(f at, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorPro
 	}
 	if appArmor != nil {
 		profile(f.child("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile)
+		f.child("appArmorProfile", "localhostProfile").need(appArmor.LocalhostProfile == nil || *appArmor.LocalhostProfile != "")
 	}
 }
 

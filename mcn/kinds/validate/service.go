@@ -87,7 +87,7 @@ func servicePorts(f at, spec *corev1.ServiceSpec) {
 		f.child("port").port(port.Port)
 		f.child("protocol").protocol(port.Protocol)
 		f.child("targetPort").portOrName(port.TargetPort)
-		appProtocol(f, port.AppProtocol)
+		f.child("appProtocol").ifSet(port.AppProtocol, labelKey)
 		ports.once(f, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
 		if port.NodePort != 0 {
 			f.child("nodePort").forbid(spec.Type == corev1.ServiceTypeClusterIP, "may not be used when `type` is 'ClusterIP'")
@@ -104,12 +104,6 @@ func portName(f at, name string, count int, names seen[string]) {
 	}
 	f.is(name, dnsLabel)
 	names.once(f, name)
-}
-
-func appProtocol(port at, protocol *string) {
-	if protocol != nil {
-		port.child("appProtocol").is(*protocol, labelKey)
-	}
 }
 
 func serviceTraffic(f at, service *corev1.Service) {
@@ -139,9 +133,7 @@ func loadBalancer(f at, service *corev1.Service) {
 		f.child("loadBalancerClass").forbid(spec.LoadBalancerClass != nil, why)
 		return
 	}
-	if spec.LoadBalancerClass != nil {
-		f.child("loadBalancerClass").is(*spec.LoadBalancerClass, labelKey)
-	}
+	f.child("loadBalancerClass").ifSet(spec.LoadBalancerClass, labelKey)
 	for i, cidr := range spec.LoadBalancerSourceRanges {
 		prefix(f.child("loadBalancerSourceRanges").index(i), strings.TrimSpace(cidr))
 	}
@@ -182,7 +174,7 @@ func Endpoints(endpoints, _ *corev1.Endpoints) field.ErrorList {
 		for i, address := range list {
 			routable(f.index(i).child("ip"), address.IP)
 			f.index(i).child("hostname").maybe(address.Hostname, dnsLabel)
-			f.index(i).child("nodeName").maybe(valueOf(address.NodeName), dnsSubdomain)
+			f.index(i).child("nodeName").ifSet(address.NodeName, dnsSubdomain)
 		}
 	}
 	for i, subset := range endpoints.Subsets {
@@ -197,7 +189,7 @@ func Endpoints(endpoints, _ *corev1.Endpoints) field.ErrorList {
 			portName(f.child("name"), port.Name, len(subset.Ports), seen[string]{})
 			f.child("port").port(port.Port)
 			f.child("protocol").protocol(port.Protocol)
-			appProtocol(f, port.AppProtocol)
+			f.child("appProtocol").ifSet(port.AppProtocol, labelKey)
 		}
 	}
 	return f.faults()
@@ -218,10 +210,8 @@ func EndpointSlice(slice, old *discoveryv1.EndpointSlice) field.ErrorList {
 		for j, address := range endpoint.Addresses {
 			sliceAddress(f.child("addresses").index(j), address, slice.AddressType)
 		}
-		if endpoint.Hostname != nil {
-			f.child("hostname").is(*endpoint.Hostname, dnsLabel)
-		}
-		f.child("nodeName").maybe(valueOf(endpoint.NodeName), dnsSubdomain)
+		f.child("hostname").ifSet(endpoint.Hostname, dnsLabel)
+		f.child("nodeName").ifSet(endpoint.NodeName, dnsSubdomain)
 	}
 	names := seen[string]{}
 	for i, port := range slice.Ports {
@@ -230,7 +220,7 @@ func EndpointSlice(slice, old *discoveryv1.EndpointSlice) field.ErrorList {
 		names.once(f.child("name"), *port.Name)
 		between(f.child("port"), port.Port, 0, 65535)
 		f.child("protocol").protocol(*port.Protocol)
-		appProtocol(f, port.AppProtocol)
+		f.child("appProtocol").ifSet(port.AppProtocol, labelKey)
 	}
 	return f.faults()
 }

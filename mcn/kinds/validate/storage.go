@@ -38,11 +38,12 @@ func claimSpec(f at, spec *corev1.PersistentVolumeClaimSpec) {
 	f.child("selector").selector(spec.Selector)
 	f.child("storageClassName").maybe(valueOf(spec.StorageClassName), dnsSubdomain)
 	f.child("volumeAttributesClassName").maybe(valueOf(spec.VolumeAttributesClassName), dnsSubdomain)
-	if spec.DataSource != nil {
-		typedReference(f.child("dataSource"), spec.DataSource)
+	if source := spec.DataSource; source != nil {
+		f.child("dataSource", "name").need(source.Name != "")
 	}
 	if ref := spec.DataSourceRef; ref != nil {
-		typedReference(f.child("dataSourceRef"), &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name})
+		f.child("dataSourceRef", "name").need(ref.Name != "")
+		f.child("dataSourceRef", "apiGroup").need(ref.Kind == "PersistentVolumeClaim" || valueOf(ref.APIGroup) != "")
 	}
 }
 
@@ -53,7 +54,7 @@ func access(spec at, modes []corev1.PersistentVolumeAccessMode, volumeMode *core
 	for _, mode := range modes {
 		oneOf(f, mode, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOnce, corev1.ReadWriteOncePod)
 	}
-	f.forbid(len(modes) > 1 && slices.Contains(modes, corev1.ReadWriteOncePod), "may not use ReadWriteOncePod with other access modes")
+	f.forbid(len(slices.Compact(slices.Clone(modes))) > 1 && slices.Contains(modes, corev1.ReadWriteOncePod), "may not use ReadWriteOncePod with other access modes")
 }
 
 func storageSize(f at, list corev1.ResourceList) {
@@ -111,12 +112,11 @@ func StorageClass(class, old *storagev1.StorageClass) field.ErrorList {
 	f.child("parameters").atMostItems(len(class.Parameters), 512)
 	maybeOneOf(f.child("reclaimPolicy"), class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	maybeOneOf(f.child("volumeBindingMode"), class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+	terms := seen[string]{}
 	for i, term := range class.AllowedTopologies {
-		for j, r := range term.MatchLabelExpressions {
-			f := f.child("allowedTopologies").index(i).child("matchLabelExpressions").index(j)
-			f.child("key").is(r.Key, labelKey)
-			f.child("values").need(len(r.Values) > 0)
-		}
+		f := f.child("allowedTopologies").index(i).child("matchLabelExpressions")
+		topology(f, term.MatchLabelExpressions)
+		terms.once(f, term.String())
 	}
 	if old != nil {
 		f.child("provisioner").immutable(class.Provisioner, old.Provisioner)
@@ -125,4 +125,18 @@ func StorageClass(class, old *storagev1.StorageClass) field.ErrorList {
 		f.child("volumeBindingMode").immutable(class.VolumeBindingMode, old.VolumeBindingMode)
 	}
 	return f.faults()
+}
+
+func topology(f at, requirements []corev1.TopologySelectorLabelRequirement) {
+	f.need(len(requirements) > 0)
+	keys := seen[string]{}
+	for i, r := range requirements {
+		f, values := f.index(i), seen[string]{}
+		f.child("key").is(r.Key, labelKey)
+		keys.once(f.child("key"), r.Key)
+		f.child("values").need(len(r.Values) > 0)
+		for j, value := range r.Values {
+			values.once(f.child("values").index(j), value)
+		}
+	}
 }

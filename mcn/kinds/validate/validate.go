@@ -99,6 +99,13 @@ func (f at) maybe(value string, format format) {
 	}
 }
 
+// ifSet is for an optional field that may be absent, but not empty.
+func (f at) ifSet(value *string, format format) {
+	if value != nil {
+		f.is(*value, format)
+	}
+}
+
 func (f at) immutable(value, old any) {
 	f.assert(equal(value, old), value, apivalidation.FieldImmutableErrorMsg)
 }

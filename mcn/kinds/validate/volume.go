@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// volumes returns the names that containers may mount.
-func volumes(f at, list []corev1.Volume) seen[string] {
-	names := seen[string]{}
+// volumes returns what containers may mount, by name.
+func volumes(f at, list []corev1.Volume) map[string]*corev1.Volume {
+	names, byName := seen[string]{}, map[string]*corev1.Volume{}
 	for i := range list {
 		f, v := f.index(i), &list[i]
 		f.child("name").needs(v.Name, dnsLabel)
@@ -19,8 +19,9 @@ func volumes(f at, list []corev1.Volume) seen[string] {
 		f.exactlyOne(&v.VolumeSource, "volume type")
 		localVolume(f, &v.VolumeSource)
 		remoteVolume(f, &v.VolumeSource)
+		byName[v.Name] = v
 	}
-	return names
+	return byName
 }
 
 func localVolume(f at, v *corev1.VolumeSource) {
@@ -166,10 +167,10 @@ func noBackstep(f at, name string) {
 	f.assert(!slices.Contains(strings.Split(name, "/"), ".."), name, "must not contain '..'")
 }
 
-func mounts(f at, c *corev1.Container, volumes seen[string]) {
+func mounts(f at, c *corev1.Container, volumes map[string]*corev1.Volume) {
 	paths := seen[string]{}
 	attach := func(f at, name, pathField, path string) {
-		if f.child("name").need(name != "") && !volumes[name] {
+		if f.child("name").need(name != "") && volumes[name] == nil {
 			f.add(field.NotFound(f.path.Child("name"), name))
 		}
 		f.child(pathField).need(path != "")
@@ -185,7 +186,10 @@ func mounts(f at, c *corev1.Container, volumes seen[string]) {
 		mountOptions(f, &m, valueOf(valueOf(c.SecurityContext).Privileged))
 	}
 	for i, device := range c.VolumeDevices {
-		attach(f.child("volumeDevices").index(i), device.Name, "devicePath", device.DevicePath)
+		f, v := f.child("volumeDevices").index(i), volumes[device.Name]
+		attach(f, device.Name, "devicePath", device.DevicePath)
+		noBackstep(f.child("devicePath"), device.DevicePath)
+		f.child("name").assert(v == nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil, device.Name, "must be the volume of a claim")
 	}
 }
 
