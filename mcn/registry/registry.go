@@ -130,9 +130,10 @@ func distinct(owners []metav1.OwnerReference) []metav1.OwnerReference {
 
 func checkMetadata(kind *kinds.Kind, obj, old state.Object) field.ErrorList {
 	errs := apivalidation.ValidateObjectMetaAccessor(obj, kind.Namespaced, kind.Rules.Name, metadataPath)
+	standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 	for i, name := range obj.GetFinalizers() {
-		standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
-		if !strings.Contains(name, "/") && !slices.Contains(standard, name) {
+		// Kubernetes lets a Lease have a finalizer of any name.
+		if kind.Resource != "leases" && !strings.Contains(name, "/") && !slices.Contains(standard, name) {
 			errs = append(errs, field.Invalid(metadataPath.Child("finalizers").Index(i), name, "name is neither a standard finalizer name nor is it fully qualified"))
 		}
 	}

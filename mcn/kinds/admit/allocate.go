@@ -128,7 +128,7 @@ func allocateNodePorts(random *rand.Rand, service *corev1.Service, others []*cor
 		return int32(n)
 	}
 	for i, port := range spec.Ports {
-		if port.NodePort != 0 || (spec.AllocateLoadBalancerNodePorts != nil && !*spec.AllocateLoadBalancerNodePorts) {
+		if full || port.NodePort != 0 || (spec.AllocateLoadBalancerNodePorts != nil && !*spec.AllocateLoadBalancerNodePorts) {
 			continue
 		}
 		// The TCP and UDP sides of one port share a number.

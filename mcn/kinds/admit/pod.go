@@ -48,10 +48,16 @@ func Pod(r state.Reader, pod, old *corev1.Pod) error {
 // selectOwnLabels writes a pod's values for matchLabelKeys and mismatchLabelKeys into the selectors beside them.
 func selectOwnLabels(pod *corev1.Pod) {
 	narrow := func(selector *metav1.LabelSelector, operator metav1.LabelSelectorOperator, keys []string) {
+		if selector == nil {
+			return
+		}
+		// An exported pod has them already.
+		written := map[string]bool{}
+		for _, r := range selector.MatchExpressions {
+			written[r.Key] = written[r.Key] || r.Operator == operator
+		}
 		for _, key := range keys {
-			value, labelled := pod.Labels[key]
-			same := func(r metav1.LabelSelectorRequirement) bool { return r.Key == key && r.Operator == operator }
-			if labelled && selector != nil && !slices.ContainsFunc(selector.MatchExpressions, same) {
+			if value, labelled := pod.Labels[key]; labelled && !written[key] {
 				selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 			}
 		}

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -64,11 +65,13 @@ func keepAllocated(service, old *corev1.Service) {
 	if !hasNodePorts(service) {
 		return
 	}
-	named := nodePorts(service)
+	named, held := sets.New(nodePorts(service)...), map[string]int32{}
+	for _, port := range was.Ports {
+		held[port.Name] = port.NodePort
+	}
 	for i, port := range spec.Ports {
-		j := slices.IndexFunc(was.Ports, func(p corev1.ServicePort) bool { return p.Name == port.Name })
-		if port.NodePort == 0 && j >= 0 && !slices.Contains(named, was.Ports[j].NodePort) {
-			spec.Ports[i].NodePort = was.Ports[j].NodePort
+		if port.NodePort == 0 && !named.Has(held[port.Name]) {
+			spec.Ports[i].NodePort = held[port.Name]
 		}
 	}
 }
@@ -86,9 +89,9 @@ func dropOutgrown(service, old *corev1.Service) {
 		dropSame(&spec.InternalTrafficPolicy, was.InternalTrafficPolicy)
 	}
 	if hasNodePorts(old) && !hasNodePorts(service) {
-		held := nodePorts(old)
+		held := sets.New(nodePorts(old)...)
 		for i, port := range spec.Ports {
-			if slices.Contains(held, port.NodePort) {
+			if held.Has(port.NodePort) {
 				spec.Ports[i].NodePort = 0
 			}
 		}

@@ -139,7 +139,6 @@ func securityFields(add adder) {
 			"procMount": when(gap{effect: ignored, why: "parts of /proc are masked in every container that is not privileged"},
 				func(s *corev1.SecurityContext) bool { return *s.ProcMount != corev1.DefaultProcMount }),
 		})
-	add(corev1.SELinuxOptions{}, "", map[string]gap{"user": noSELinux, "role": noSELinux, "type": noSELinux, "level": noSELinux})
 	add(corev1.Capabilities{}, "add drop", nil)
 	add(corev1.Sysctl{}, "name value", nil)
 	add(corev1.SeccompProfile{}, "type localhostProfile", nil)

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -194,13 +195,9 @@ func podUpdate(f at, pod, old *corev1.Pod) {
 		f.child("activeDeadlineSeconds").assert(spec.ActiveDeadlineSeconds != nil && *spec.ActiveDeadlineSeconds <= *was.ActiveDeadlineSeconds,
 			spec.ActiveDeadlineSeconds, "must be less than or equal to previous value")
 	}
-	for _, before := range was.Tolerations {
-		f.child("tolerations").forbid(!slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.MatchToleration(&before) }),
-			"existing toleration can not be modified except its tolerationSeconds")
-	}
-	for i, gate := range spec.SchedulingGates {
-		f.child("schedulingGates").index(i).forbid(!slices.Contains(was.SchedulingGates, gate), "only deletion is allowed")
-	}
+	f.child("tolerations").forbid(!untimed(spec.Tolerations).IsSuperset(untimed(was.Tolerations)),
+		"existing toleration can not be modified except its tolerationSeconds")
+	f.child("schedulingGates").forbid(!sets.New(was.SchedulingGates...).HasAll(spec.SchedulingGates...), "only deletion is allowed")
 
 	// With what may change put back, the two specs must be the same.
 	rest := spec.DeepCopy()
@@ -212,6 +209,15 @@ func podUpdate(f at, pod, old *corev1.Pod) {
 	}
 	f.forbid(!equal(rest, was), "pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`,"+
 		"`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations)")
+}
+
+func untimed(tolerations []corev1.Toleration) sets.Set[corev1.Toleration] {
+	set := sets.New[corev1.Toleration]()
+	for _, t := range tolerations {
+		t.TolerationSeconds = nil
+		set.Insert(t)
+	}
+	return set
 }
 
 func restoreImages(containers, old []corev1.Container) {
