@@ -11,9 +11,10 @@ import (
 )
 
 // releaseEvery is how many bytes pass through the ledger's files between two releases.
-const releaseEvery = 2 << 20
+// The kernel maps much more than the page that is touched, so it is small.
+const releaseEvery = 64 << 10
 
-// releaseDelay is how soon a release follows a smaller write, for which the kernel may map megabytes.
+// releaseDelay is how soon a release follows a smaller write.
 const releaseDelay = 100 * time.Millisecond
 
 // pages keeps bbolt's files out of the daemon's resident memory. The replica already holds
