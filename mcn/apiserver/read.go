@@ -36,6 +36,9 @@ func (q *request) reached(revision uint64) error {
 	if revision <= q.view.Revision() {
 		return nil
 	}
+	if q.stale != nil {
+		return q.stale // it is this MCN that is behind, and a fresh list would take the client back in time
+	}
 	err := wire.Errorf(http.StatusGatewayTimeout, metav1.StatusReasonTimeout, "Too large resource version: %d, current: %d", revision, q.view.Revision())
 	err.ErrStatus.Details = &metav1.StatusDetails{
 		Causes: []metav1.StatusCause{{Type: metav1.CauseTypeResourceVersionTooLarge, Message: "Too large resource version"}},

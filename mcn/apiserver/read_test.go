@@ -150,6 +150,7 @@ func TestWithNoLeader(t *testing.T) {
 	f.start().expect(200, "GET "+configMaps+"/a", "").lacks("own copy")
 	f.ledger.Leaderless.Store(true)
 	f.expect(200, "GET "+configMaps+"/a", "").has("own copy")
+	f.expect(503, "GET "+configMaps+"?watch=true&resourceVersion=999999", "")
 	f.expect(503, "DELETE "+configMaps+"/a", "").has("mcnctl status")
 	f.expect(503, "POST "+configMaps, `{"metadata":{"name":"b"}}`).has("mcnctl status")
 	f.expect(201, "POST /apis/authentication.k8s.io/v1/selfsubjectreviews", "{}")
