@@ -30,9 +30,21 @@ func main() {
 	context.AfterFunc(ctx, stop)
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.LogLevel}))
 	slog.SetDefault(log)
-	if err := daemon.Run(ctx, config, log); err != nil {
+	if err = daemon.Run(ctx, config, log); errors.Is(err, daemon.ErrRestart) {
+		err = restart()
+	}
+	if err != nil {
 		exit(exitFailure, err)
 	}
+}
+
+// restart replaces the process and keeps its ID, so it needs no service manager. It returns only if it fails.
+func restart() error {
+	program, err := os.Executable()
+	if err == nil {
+		err = syscall.Exec(program, os.Args, os.Environ())
+	}
+	return fmt.Errorf("start again: %w", err)
 }
 
 func exit(code int, err error) {

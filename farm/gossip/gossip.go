@@ -2,16 +2,21 @@
 package gossip
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"github.com/micro-cloud-node/mcn/farm/trust"
 )
 
 // maxFault leaves room in the 512 bytes above which memberlist panics.
@@ -25,6 +30,8 @@ type Health struct {
 	Fault string `json:"fault,omitempty"`
 	// HasCAKey is true of a member that could lead.
 	HasCAKey bool `json:"caKey,omitempty"`
+	// Epoch is that of the member's ledger.
+	Epoch trust.Epoch `json:"epoch,omitzero"`
 }
 
 func (h Health) encode() []byte {
@@ -41,8 +48,7 @@ func (h Health) encode() []byte {
 // Config names a member and its farm.
 type Config struct {
 	MemberID string
-	FarmID   string
-	Key      []byte
+	Farm     trust.Farm
 	// Bind is where to listen, and Advertise where the others send.
 	Bind      netip.Addr
 	Advertise netip.AddrPort
@@ -53,6 +59,7 @@ type Config struct {
 type Gossip struct {
 	started time.Time
 	list    *memberlist.Memberlist
+	keys    *memberlist.Keyring
 	id      string
 	port    uint16
 
@@ -67,10 +74,14 @@ type Gossip struct {
 func Start(config Config) (*Gossip, error) {
 	g := &Gossip{
 		started: time.Now(), heard: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
-		own: Health{Starting: true}, alive: map[string]Health{}, changed: make(chan struct{}),
+		own: Health{Starting: true, Epoch: config.Farm.Epoch}, alive: map[string]Health{}, changed: make(chan struct{}),
 	}
 	settings := memberlist.DefaultLANConfig()
-	settings.Name, settings.Label, settings.SecretKey = config.MemberID, config.FarmID, config.Key
+	var err error
+	if g.keys, err = memberlist.NewKeyring(gossipKeys(config.Farm), config.Farm.GossipKey); err != nil {
+		return nil, fmt.Errorf("use the gossip key: %w", err)
+	}
+	settings.Name, settings.Label, settings.Keyring = config.MemberID, config.Farm.ID, g.keys
 	settings.BindAddr, settings.BindPort = config.Bind.String(), int(g.port)
 	settings.AdvertiseAddr, settings.AdvertisePort = config.Advertise.Addr().String(), int(g.port)
 	settings.Delegate, settings.Events = delegate{g}, delegate{g}
@@ -82,7 +93,6 @@ func Start(config Config) (*Gossip, error) {
 	settings.DeadNodeReclaimTime = time.Millisecond
 	// Each compressed packet would allocate a table far larger than itself.
 	settings.EnableCompression = false
-	var err error
 	if g.list, err = memberlist.Create(settings); err != nil {
 		return nil, fmt.Errorf("start gossip: %w", err)
 	}
@@ -92,10 +102,34 @@ func Start(config Config) (*Gossip, error) {
 // Close stops without a farewell, as the member stays in the farm and its pods keep running.
 func (g *Gossip) Close() error { return g.list.Shutdown() }
 
-// Announce changes what this member says of itself.
+func gossipKeys(farm trust.Farm) (keys [][]byte) {
+	for _, generation := range farm.Trusted() {
+		keys = append(keys, generation.GossipKey)
+	}
+	return keys
+}
+
+// UseKeys encrypts with the farm's present key, and accepts only those that it trusts.
+func (g *Gossip) UseKeys(farm trust.Farm) error {
+	wanted := gossipKeys(farm)
+	var errs []error
+	for _, key := range wanted {
+		errs = append(errs, g.keys.AddKey(key))
+	}
+	errs = append(errs, g.keys.UseKey(farm.GossipKey))
+	for _, key := range slices.Clone(g.keys.GetKeys()) {
+		if !slices.ContainsFunc(wanted, func(k []byte) bool { return bytes.Equal(k, key) }) {
+			errs = append(errs, g.keys.RemoveKey(key))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Announce changes what this member says of itself. Its epoch stays as it started.
 func (g *Gossip) Announce(health Health) {
 	health.Fault = strings.ToValidUTF8(health.Fault, "?")
 	g.mu.Lock()
+	health.Epoch = g.own.Epoch
 	same := g.own == health
 	g.own = health
 	g.mu.Unlock()

@@ -40,6 +40,9 @@ func boltOptions() *bbolt.Options {
 }
 
 func openApplied(path string) (*bbolt.DB, error) {
+	if err := verify(path); err != nil {
+		return nil, err
+	}
 	db, err := bbolt.Open(path, 0o600, boltOptions())
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)

@@ -20,6 +20,7 @@ type Replica interface {
 type fsm struct {
 	db       *bbolt.DB
 	replica  Replica
+	disk     *disk
 	revision atomic.Uint64
 	// wrote is told how many bytes were applied.
 	wrote func(bytes int)
@@ -53,7 +54,7 @@ func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry
 func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	outcomes := make([]any, len(entries))
 	if !f.broken.Load() {
-		if err := f.apply(entries, outcomes); err != nil {
+		if err := f.disk.insist(func() error { return f.apply(entries, outcomes) }); err != nil {
 			f.broken.Store(true)
 			f.fail(fmt.Errorf("apply the ledger's log: %w", err))
 		}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,8 @@ const (
 	heartbeatTimeout = time.Second
 	// maxEntry bounds one transaction.
 	maxEntry = 64 << 20
+
+	stateFile, logFile, snapshotsFolder = "state.db", "log.db", "snapshots"
 )
 
 // Network reaches the other members.
@@ -41,6 +44,8 @@ type Config struct {
 	Network Network
 	Replica Replica
 	Log     *slog.Logger
+	// DiskFault is told when the disk refuses the ledger's writes, and told nil when it takes them again.
+	DiskFault func(error)
 }
 
 // Ledger is one member's copy, and its way to the leader.
@@ -82,13 +87,14 @@ func Open(config Config) (_ *Ledger, err error) {
 			_ = l.Close()
 		}
 	}()
-	db, err := openApplied(filepath.Join(config.Dir, "state.db"))
+	db, err := openApplied(filepath.Join(config.Dir, stateFile))
 	if err != nil {
 		return nil, err
 	}
 	l.fsm = &fsm{db: db, replica: config.Replica, wrote: (&pages{dir: config.Dir}).touch, fail: l.stop}
+	l.fsm.disk = &disk{ctx: l.ctx, report: func(fault error) { l.diskFault(fault, config.DiskFault) }}
 	if err := l.fsm.load(); err != nil {
-		return nil, fmt.Errorf("load %s: %w", db.Path(), err)
+		return nil, &DamageError{Path: db.Path(), Cause: err}
 	}
 	if err := l.startRaft(config); err != nil {
 		return nil, fmt.Errorf("open the ledger in %s: %w", config.Dir, err)
@@ -101,14 +107,15 @@ func Open(config Config) (_ *Ledger, err error) {
 
 func (l *Ledger) startRaft(config Config) (err error) {
 	logger := raftLogger(config.Log)
-	if l.logs, err = raftboltdb.New(raftboltdb.Options{Path: filepath.Join(config.Dir, "log.db"), BoltOptions: boltOptions()}); err != nil {
+	if l.logs, err = openLog(config.Dir); err != nil {
 		return err
 	}
+	logs := logStore{l.logs, l.fsm.disk}
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(config.Dir, 1, logger)
 	if err != nil {
 		return err
 	}
-	network := transport{ledger: l, NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	network := transport{ledger: l, calls: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: streams{config.Network.RaftListener(), l}, Logger: logger, MaxPool: 2, Timeout: 5 * time.Second,
 		MaxRPCsInFlight: 1, // no pipeline, so that every append passes through transport
 	})}
@@ -129,11 +136,34 @@ func (l *Ledger) startRaft(config Config) (err error) {
 			return errors.Join(err, network.Close())
 		}
 	}
-	if l.raft, err = raft.NewRaft(settings, l.fsm, l.logs, l.logs, snapshots, network); err != nil {
+	if l.raft, err = raft.NewRaft(settings, l.fsm, logs, logs, snapshots, network); err != nil {
 		return errors.Join(err, network.Close())
 	}
 	l.started.Store(true)
+	l.running.Go(network.screenCalls)
 	return nil
+}
+
+func openLog(dir string) (*raftboltdb.BoltStore, error) {
+	path := filepath.Join(dir, logFile)
+	if err := verify(path); err != nil {
+		return nil, err
+	}
+	return raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: boltOptions()})
+}
+
+// Exists reports whether a folder holds a ledger's log.
+func Exists(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, logFile))
+	return err == nil
+}
+
+// diskFault also gives up the lead, so that one full disk does not stop the whole farm's writes.
+func (l *Ledger) diskFault(fault error, report func(error)) {
+	if fault != nil && l.started.Load() {
+		go l.raft.LeadershipTransfer()
+	}
+	report(fault)
 }
 
 // electIfAlone spares the only voter its wait for a leader that cannot exist.
@@ -198,14 +228,30 @@ func (l *Ledger) wait(ctx context.Context, future raft.Future) error {
 type Status struct {
 	// Leader is the ID of the leading member, or empty when this one knows of none.
 	Leader string `json:"leader"`
-	// Index is that of the last entry in the log. It stands still while nothing is written.
+	// Term and Index are those of the last entry in the log. They stand still while nothing is written.
+	Term     uint64 `json:"term"`
 	Index    uint64 `json:"index"`
 	Revision uint64 `json:"revision"`
 }
 
 // Status reports on the local copy, with no message to anyone.
 func (l *Ledger) Status() Status {
-	return Status{Leader: l.current().leader, Index: l.raft.LastIndex(), Revision: l.fsm.revision.Load()}
+	status := Status{Leader: l.current().leader, Index: l.raft.LastIndex(), Revision: l.fsm.revision.Load()}
+	stats := l.raft.Stats()
+	for _, name := range []string{"last_log_term", "last_snapshot_term"} {
+		term, _ := strconv.ParseUint(stats[name], 10, 64) // raft formats them itself
+		status.Term = max(status.Term, term)
+	}
+	return status
+}
+
+// Leaderless returns for how long this member has known of no leader, and a channel that is closed when the leader changes.
+func (l *Ledger) Leaderless() (time.Duration, <-chan struct{}) {
+	now := l.current()
+	if now.leader != "" {
+		return 0, now.changed
+	}
+	return time.Since(now.since), now.changed
 }
 
 // Broken returns once the ledger cannot go on, with the cause, or with nil when the context ends.

@@ -45,7 +45,7 @@ func start(t *testing.T, others *sync.Map, id, dir string, found bool) *member {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	m := &member{dir: dir, others: others, listener: listener, mux: http.NewServeMux()}
-	m.Ledger, err = Open(Config{Dir: dir, MemberID: id, Found: found, Network: m, Replica: m, Log: slog.New(slog.DiscardHandler)})
+	m.Ledger, err = Open(Config{Dir: dir, MemberID: id, Found: found, Network: m, Replica: m, Log: slog.New(slog.DiscardHandler), DiskFault: func(err error) { t.Error(err) }})
 	check(t, err)
 	m.Register(m.mux)
 	others.Store(id, m)

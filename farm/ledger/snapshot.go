@@ -29,7 +29,24 @@ type snapshot struct {
 }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
-	w := bufio.NewWriter(sink) // it keeps its first error for Flush
+	if err := s.writeTo(sink); err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	return sink.Close()
+}
+
+// Export writes the applied state as of one moment, for Reseed. It first calls begin with that moment's revision.
+func (l *Ledger) Export(to io.Writer, begin func(revision uint64) error) error {
+	return l.fsm.db.View(func(tx *bbolt.Tx) error {
+		if err := begin(appliedIn(tx).revision()); err != nil {
+			return err
+		}
+		return snapshot{tx, l.fsm.wrote}.writeTo(to)
+	})
+}
+
+func (s snapshot) writeTo(to io.Writer) error {
+	w := bufio.NewWriter(to) // it keeps its first error for Flush
 	_, _ = w.Write(binary.AppendUvarint(binary.AppendUvarint(nil, storedFormat), appliedIn(s.tx).index()))
 	var record []byte
 	for _, name := range allBuckets {
@@ -41,10 +58,7 @@ func (s snapshot) Persist(sink raft.SnapshotSink) error {
 		}
 		_ = w.WriteByte(0)
 	}
-	if err := w.Flush(); err != nil {
-		return errors.Join(err, sink.Cancel())
-	}
-	return sink.Close()
+	return w.Flush()
 }
 
 func (s snapshot) Release() { _ = s.tx.Rollback() }

@@ -85,6 +85,37 @@ func (c *closingConn) Close() error {
 type transport struct {
 	*raft.NetworkTransport
 	ledger *Ledger
+	calls  chan raft.RPC
+}
+
+func (t transport) Consumer() <-chan raft.RPC { return t.calls }
+
+// screenCalls keeps a member that started with no log out of elections until it has caught up.
+// It may be a voter whose copy was set aside, and its vote could elect one that lacks a committed write.
+func (t transport) screenCalls() {
+	behind := t.ledger.raft.LastIndex() == 0
+	for {
+		var call raft.RPC
+		select {
+		case <-t.ledger.ctx.Done():
+			return
+		case call = <-t.NetworkTransport.Consumer():
+		}
+		switch request := call.Command.(type) {
+		case *raft.AppendEntriesRequest:
+			behind = behind && (request.LeaderCommitIndex == 0 || request.LeaderCommitIndex > t.ledger.raft.LastIndex())
+		case *raft.RequestVoteRequest:
+			if behind {
+				call.Respond(&raft.RequestVoteResponse{}, nil)
+				continue
+			}
+		}
+		select {
+		case <-t.ledger.ctx.Done():
+			return
+		case t.calls <- call:
+		}
+	}
 }
 
 const appendRetry = 200 * time.Millisecond

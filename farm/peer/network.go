@@ -38,14 +38,18 @@ type Network struct {
 	keyring *trust.Keyring
 	view    func() *state.View
 	port    uint16
-	http    *http.Transport
-	raft    *queue
-	sent    atomic.Uint64
+	// epoch is sent as the TLS server name. Members of different epochs have different ledgers, and do not speak.
+	epoch string
+	http  *http.Transport
+	raft  *queue
+	sent  atomic.Uint64
 }
 
 // New returns the network of the keyring's member. Every member listens on the same port.
 func New(keyring *trust.Keyring, view func() *state.View, port uint16) *Network {
 	n := &Network{Members: http.NewServeMux(), Public: http.NewServeMux(), keyring: keyring, view: view, port: port, raft: newQueue()}
+	epoch := keyring.Identity().Farm.Epoch
+	n.epoch = fmt.Sprintf("epoch-%d-%s.mcn", epoch.Number, epoch.Founder)
 	n.http = &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			id, _, _ := net.SplitHostPort(address)
@@ -87,7 +91,7 @@ func (n *Network) dial(ctx context.Context, memberID, protocol string) (net.Conn
 		}
 		return err
 	})
-	config.Certificates = []tls.Certificate{*n.keyring.Certificate()}
+	config.ServerName, config.Certificates = n.epoch, []tls.Certificate{*n.keyring.Certificate()}
 	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
 	conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(member.Spec.Address, n.port).String())
 	if err != nil {

@@ -17,8 +17,7 @@ const handshakeTimeout = 10 * time.Second
 
 // Serve answers on the listener until the context ends, and then closes it.
 func (n *Network) Serve(ctx context.Context, listener net.Listener) error {
-	config := n.keyring.ServerTLS()
-	config.MinVersion, config.NextProtos = tls.VersionTLS13, []string{protocolHTTP, protocolRaft}
+	config := n.keyring.ServerTLS(tls.VersionTLS13, protocolHTTP, protocolRaft)
 	requests := newQueue()
 	server := &http.Server{
 		Handler:           http.HandlerFunc(n.route),
@@ -44,11 +43,12 @@ func (n *Network) Serve(ctx context.Context, listener net.Listener) error {
 func (n *Network) sort(ctx context.Context, conn *tls.Conn, requests *queue) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	if conn.HandshakeContext(ctx) != nil {
+	err := conn.HandshakeContext(ctx)
+	state := conn.ConnectionState()
+	if err != nil || (subjectOf(&state).Kind == trust.KindMember && state.ServerName != n.epoch) {
 		_ = conn.Close()
 		return
 	}
-	state := conn.ConnectionState()
 	if state.NegotiatedProtocol != protocolRaft {
 		requests.offer(ctx, conn)
 		return

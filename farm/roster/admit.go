@@ -59,8 +59,12 @@ func (r *Roster) admit(ctx context.Context, request JoinRequest) (JoinResponse, 
 	if response.Certificate, err = certify(authority, view, member, request.Profile.Hosts); err != nil {
 		return JoinResponse{}, err
 	}
-	response.OperatorCertificate, err = authority.Issue(trust.Subject{Kind: trust.KindOperator, ID: member.Name}, request.OperatorKey, nil)
+	response.OperatorCertificate, err = certifyOperator(authority, member.Name, request.OperatorKey)
 	return response, err
+}
+
+func certifyOperator(authority *trust.Authority, memberID string, publicKey []byte) ([]byte, error) {
+	return authority.Issue(trust.Subject{Kind: trust.KindOperator, ID: memberID}, publicKey, nil)
 }
 
 func certify(authority *trust.Authority, view *state.View, member *api.Member, hosts []string) ([]byte, error) {

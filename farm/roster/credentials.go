@@ -67,15 +67,18 @@ func (r *Roster) issueCredential(ctx context.Context, request api.CredentialRequ
 		return api.CredentialResponse{}, refusal(http.StatusUnprocessableEntity, "%v", err)
 	}
 	err = r.Store.Update(ctx, func(d *state.Draft) error {
-		d.Put(&api.Credential{
-			ObjectMeta: metav1.ObjectMeta{Name: name, UID: d.NewUID(), CreationTimestamp: metav1.NewTime(d.Now)},
-			Spec:       request.CredentialSpec,
-		}, "an operator asked for it")
+		d.Put(newCredential(d, name, request.CredentialSpec, authority.Certificate.Raw), "an operator asked for it")
 		return nil
 	})
 	return api.CredentialResponse{
-		Name: name, Certificate: string(trust.CertificatePEM(certificate)), CA: string(trust.CertificatePEM(authority.Certificate.Raw)),
+		Name: name, Certificate: string(trust.CertificatePEM(certificate)), CA: string(r.Keyring.Identity().Farm.Bundle()),
 	}, err
+}
+
+func newCredential(d *state.Draft, name string, spec api.CredentialSpec, ca []byte) *api.Credential {
+	return &api.Credential{Spec: spec, ObjectMeta: metav1.ObjectMeta{
+		Name: name, UID: d.NewUID(), CreationTimestamp: metav1.NewTime(d.Now), Annotations: map[string]string{api.AnnotationIssuer: trust.HashCA(ca)},
+	}}
 }
 
 func checkCredential(request api.CredentialRequest) error {

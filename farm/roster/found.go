@@ -16,25 +16,28 @@ import (
 
 // NewFarm makes the keys of a new farm and the identity of its founder.
 func NewFarm(profile Profile, serviceCIDR string) (trust.Identity, error) {
-	identity, err := trust.NewIdentity(trust.StageFounding)
+	farm := trust.Farm{ID: string(uuid.NewUUID()), DataKey: trust.RandomBytes(32)}
+	authority, err := trust.NewAuthority(farm.ID)
+	if err != nil {
+		return trust.Identity{}, err
+	}
+	farm.Keys = trust.Keys{CA: authority.Certificate.Raw, GossipKey: trust.RandomBytes(32)}
+	return newFounder(trust.StageFounding, farm, authority, 0, append(farmHosts(api.FarmStatus{ServiceCIDR: serviceCIDR}), profile.Hosts...))
+}
+
+// newFounder makes the identity of a member that the next transaction after a revision will list.
+func newFounder(stage trust.Stage, farm trust.Farm, authority *trust.Authority, revision uint64, hosts []string) (trust.Identity, error) {
+	identity, err := trust.NewIdentity(stage)
 	if err != nil {
 		return identity, err
 	}
-	farmID := string(uuid.NewUUID())
-	authority, err := trust.NewAuthority(farmID)
-	if err != nil {
-		return identity, err
-	}
-	identity.MemberID, identity.CAKey = trust.RandomHex(8), authority.Key
-	identity.Farm = trust.Farm{ID: farmID, CA: authority.Certificate.Raw, GossipKey: trust.RandomBytes(32), DataKey: trust.RandomBytes(32)}
-	// The ledger's first transaction lists the founder.
-	member := trust.Subject{Kind: trust.KindMember, ID: identity.MemberID, ListedAt: 1}
-	hosts := append(farmHosts(api.FarmStatus{ServiceCIDR: serviceCIDR}), profile.Hosts...)
+	identity.Farm, identity.MemberID = farm, trust.RandomHex(8)
+	identity.CAKeys = map[string]*trust.Key{trust.HashCA(farm.CA): authority.Key}
+	member := trust.Subject{Kind: trust.KindMember, ID: identity.MemberID, ListedAt: revision + 1}
 	if identity.Certificate, err = authority.Issue(member, identity.Key.PublicDER(), hosts); err != nil {
 		return identity, err
 	}
-	operator := trust.Subject{Kind: trust.KindOperator, ID: identity.MemberID}
-	identity.OperatorCertificate, err = authority.Issue(operator, identity.OperatorKey.PublicDER(), nil)
+	identity.OperatorCertificate, err = certifyOperator(authority, identity.MemberID, identity.OperatorKey.PublicDER())
 	return identity, err
 }
 

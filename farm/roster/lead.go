@@ -23,6 +23,9 @@ const reviewEvery = 250 * time.Millisecond
 // Lead keeps the voters and the Nodes' readiness right for one term.
 func (r *Roster) Lead(ctx context.Context, term *ledger.Term) error {
 	s := store.New(r.Store.Replica, term)
+	if err := r.replaceLostCA(ctx); err != nil {
+		return err
+	}
 	for {
 		view, changed := s.Watch()
 		alive, gossiped := r.Gossip.Watch()
@@ -31,6 +34,8 @@ func (r *Roster) Lead(ctx context.Context, term *ledger.Term) error {
 		verdicts := r.review(draft, term, alive)
 		holders, seatErr := r.seat(term, verdicts)
 		record(draft, verdicts, term.Servers(), holders)
+		r.advanceKeys(draft)
+		r.recordEpoch(draft)
 		err := s.Commit(ctx, draft)
 		if errors.Is(err, journal.ErrConflict) {
 			continue

@@ -3,15 +3,12 @@ package roster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -28,7 +25,7 @@ const (
 // has changed hears from no leader until the ledger has the new one, so it reports through the others.
 func (r *Roster) Report(ctx context.Context, profile Profile) error {
 	if member := state.Get[*api.Member](r.Store.View(), "", r.id()); member != nil && member.Spec.Address != profile.Address {
-		if _, err := askAround[struct{}](ctx, r, profilePath, profile, func(*api.Member) bool { return true }); err == nil {
+		if _, err := askAround[struct{}](ctx, r, profilePath, profile, everyone); err == nil {
 			return nil
 		}
 	}
@@ -75,102 +72,11 @@ func (r *Roster) AwaitRemoval(ctx context.Context) error {
 			if r.Ledger.Status().Leader != "" {
 				continue
 			}
-			if _, err := askAround[struct{}](ctx, r, listedPath, struct{}{}, func(*api.Member) bool { return true }); errors.Is(err, ErrRemoved) {
+			if _, err := askAround[struct{}](ctx, r, listedPath, struct{}{}, everyone); errors.Is(err, ErrRemoved) {
 				return err
 			}
 		}
 	}
-}
-
-// KeepKeys fetches or forgets the CA's key as the ledger says, and has the certificate
-// reissued when it lacks a host. It calls settled each time that both are right.
-// The caller must have synced, as an old copy of the ledger could make it forget a key that is needed.
-func (r *Roster) KeepKeys(ctx context.Context, hosts []string, settled func()) error {
-	var seen *state.View
-	for {
-		view, changed := r.Store.Watch()
-		if member := state.Get[*api.Member](view, "", r.id()); member != nil && view.Differs(seen, &api.Member{}, &api.Farm{}) {
-			if err := r.keepCAKey(ctx, member); err != nil {
-				return err
-			}
-			if err := r.keepCertificate(ctx, hosts, farmHosts(lookup.Farm(view).Status)); err != nil {
-				return err
-			}
-			settled()
-		}
-		seen = view
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		}
-	}
-}
-
-func (r *Roster) keepCAKey(ctx context.Context, self *api.Member) (err error) {
-	if held := r.Keyring.Identity().CAKey != nil; held == self.Status.KeyHolder {
-		return nil
-	}
-	var key *trust.Key
-	if self.Status.KeyHolder {
-		if key, err = askAround[*trust.Key](ctx, r, caKeyPath, struct{}{}, func(m *api.Member) bool { return m.Status.KeyHolder }); err != nil {
-			return fmt.Errorf("fetch the CA's key: %w", err)
-		}
-	}
-	return r.Keyring.Update(func(i *trust.Identity) { i.CAKey = key })
-}
-
-func (r *Roster) shareCAKey(ctx context.Context, caller string, _ struct{}) (*trust.Key, error) {
-	view, err := r.Store.Sync(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if member := state.Get[*api.Member](view, "", caller); member == nil || !member.Status.KeyHolder {
-		return nil, refusal(http.StatusForbidden, "only the voters and the next two in line hold the CA's key")
-	}
-	authority, err := r.Keyring.Authority()
-	if err != nil {
-		return nil, err
-	}
-	return authority.Key, nil
-}
-
-func (r *Roster) keepCertificate(ctx context.Context, own, farms []string) error {
-	leaf := r.Keyring.Certificate().Leaf
-	lacks := func(host string) bool {
-		return !slices.Contains(leaf.DNSNames, host) && leaf.VerifyHostname(host) != nil
-	}
-	if !slices.ContainsFunc(own, lacks) && !slices.ContainsFunc(farms, lacks) {
-		return nil
-	}
-	var certificate []byte
-	err := r.Ledger.WithLeader(ctx, func(*ledger.Term) (err error) {
-		certificate, err = r.reissue(ctx, r.id(), own)
-		return err
-	}, func(ctx context.Context, leader string) (err error) {
-		certificate, err = call[[]byte](ctx, r.Network, api.PeerURL(leader, certificatePath), own)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("have the certificate reissued: %w", err)
-	}
-	return r.Keyring.Update(func(i *trust.Identity) { i.Certificate = certificate })
-}
-
-func (r *Roster) reissue(ctx context.Context, caller string, hosts []string) ([]byte, error) {
-	authority, err := r.Keyring.Authority()
-	if err != nil {
-		return nil, err
-	}
-	view, err := r.Store.Sync(ctx)
-	if err != nil {
-		return nil, err
-	}
-	member := state.Get[*api.Member](view, "", caller)
-	if member == nil {
-		return nil, refusal(http.StatusForbidden, "the ledger does not list the caller")
-	}
-	return certify(authority, view, member, hosts)
 }
 
 // farmHosts are the names under which a client may reach any MCN's API.

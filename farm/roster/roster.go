@@ -11,6 +11,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,7 +31,8 @@ const (
 	credentialsPath = "/v1/credentials"
 	certificatePath = "/v1/members/certificate"
 	profilePath     = "/v1/members/profile"
-	caKeyPath       = "/v1/members/ca-key"
+	keysPath        = "/v1/members/keys"
+	rotatePath      = "/v1/rotate"
 	listedPath      = "/v1/members/listed"
 )
 
@@ -44,6 +46,11 @@ type Roster struct {
 	Network *peer.Network
 	Gossip  *gossip.Gossip
 	Log     *slog.Logger
+	// Restart has the daemon start again, after its identity has entered another epoch.
+	Restart func()
+
+	// rotating orders the changes to the trusted keys.
+	rotating sync.Mutex
 }
 
 func (r *Roster) id() string { return r.Keyring.Identity().MemberID }
@@ -61,11 +68,17 @@ func (r *Roster) Register(farm *http.ServeMux) {
 	})
 	farm.Handle("POST /farm/credentials", credentials)
 	r.Network.Members.Handle("POST "+credentialsPath, credentials)
+	rotate := handler(func(ctx context.Context, _ string, request api.RotateRequest) (api.KeyStep, error) {
+		return onLeader(ctx, r, rotatePath, request, r.rotate)
+	})
+	farm.Handle("POST /farm/keys/rotate", rotate)
+	r.Network.Members.Handle("POST "+rotatePath, rotate)
+	r.registerRecovery(farm)
 	farm.Handle("POST /farm/tokens", handler(r.createToken))
 
 	r.Network.Members.Handle("POST "+certificatePath, handler(r.reissue))
 	r.Network.Members.Handle("POST "+profilePath, handler(r.recordProfile))
-	r.Network.Members.Handle("POST "+caKeyPath, handler(r.shareCAKey))
+	r.Network.Members.Handle("POST "+keysPath, handler(r.shareKeys))
 	r.Network.Members.Handle("POST "+listedPath, handler(func(context.Context, string, struct{}) (struct{}, error) { return struct{}{}, nil }))
 }
 
@@ -94,18 +107,16 @@ func handler[In, Out any](serve func(ctx context.Context, caller string, in In) 
 		} else {
 			out, err = serve(request.Context(), peer.Caller(request), in)
 		}
-		w.Header().Set("Content-Type", "application/json")
-		if err == nil {
-			_ = json.NewEncoder(w).Encode(out)
+		if err != nil {
+			writeError(w, err)
 			return
 		}
-		status := statusOf(err)
-		w.WriteHeader(int(status.Code))
-		_ = json.NewEncoder(w).Encode(status)
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(out)
 	}
 }
 
-func statusOf(err error) metav1.Status {
+func writeError(w http.ResponseWriter, err error) {
 	var known apierrors.APIStatus
 	if errors.Is(err, journal.ErrNoLeader) || errors.Is(err, journal.ErrUnknownOutcome) {
 		known = apierrors.NewServiceUnavailable(err.Error())
@@ -114,7 +125,9 @@ func statusOf(err error) metav1.Status {
 	}
 	status := known.Status()
 	status.APIVersion, status.Kind = "v1", "Status"
-	return status
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(int(status.Code))
+	_ = json.NewEncoder(w).Encode(status)
 }
 
 // refusal is an answer that asking again will not change.

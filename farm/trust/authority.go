@@ -37,13 +37,22 @@ func NewAuthority(farmID string) (*Authority, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "MCN farm " + farmID},
+		Subject:   pkix.Name{CommonName: "MCN farm " + farmID, SerialNumber: RandomHex(8)},
 		NotBefore: validFrom, NotAfter: validUntil,
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		IsCA: true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageCertSign,
 	}
 	certificate, err := sign(template, template, key.Public(), key)
 	return &Authority{Certificate: certificate, Key: key}, err
+}
+
+// Bridge certifies the CA that succeeds this one, so that a client that knows only this one still accepts the farm.
+func (a *Authority) Bridge(next *Authority) ([]byte, error) {
+	bridge, err := sign(next.Certificate, a.Certificate, next.Key.Public(), a.Key)
+	if err != nil {
+		return nil, err
+	}
+	return bridge.Raw, nil
 }
 
 // Issue certifies a PKIX public key as a subject's. A member's certificate also serves the given host names and addresses.

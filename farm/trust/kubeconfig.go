@@ -31,5 +31,5 @@ func (i Identity) Kubeconfig(serverURL string) ([]byte, error) {
 	}
 	encode := base64.StdEncoding.EncodeToString
 	return fmt.Appendf(nil, kubeconfigTemplate, serverURL,
-		encode(CertificatePEM(i.Farm.CA)), encode(CertificatePEM(i.OperatorCertificate)), encode(key)), nil
+		encode(i.Farm.Bundle()), encode(CertificatePEM(i.OperatorCertificate)), encode(key)), nil
 }

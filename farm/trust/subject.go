@@ -59,6 +59,8 @@ func Identify(certificate *x509.Certificate, r state.Reader) (api.User, bool) {
 		if member := state.Get[*api.Member](r, "", subject.ID); member != nil {
 			return api.User{Name: "mcn:operator:" + member.Spec.NodeName, UID: string(member.UID), Groups: api.RoleAdmin.Groups()}, true
 		}
+		// A restore turns each member of the original farm into a Credential of the same name.
+		fallthrough
 	case KindUser:
 		if credential := state.Get[*api.Credential](r, "", subject.ID); credential != nil {
 			return api.User{Name: credential.Spec.User, UID: string(credential.UID), Groups: credential.Spec.Role.Groups()}, true

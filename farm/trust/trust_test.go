@@ -69,7 +69,7 @@ func TestACertificateCountsOnlyWhileItsHolderIsListed(t *testing.T) {
 }
 
 func TestAMachinesTokenIsStableAndItsOwn(t *testing.T) {
-	farm := trust.Farm{CA: []byte("ca"), DataKey: trust.RandomBytes(32)}
+	farm := trust.Farm{Keys: trust.Keys{CA: []byte("ca")}, DataKey: trust.RandomBytes(32)}
 	machine := &api.Machine{ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "1"}}
 	token := farm.MachineToken(machine)
 	if again := must(trust.ParseJoinToken(farm.MachineToken(machine).String() + "\r\n")); again != token {

@@ -101,6 +101,9 @@ type CredentialSpec struct {
 	Role Role   `json:"role"`
 }
 
+// AnnotationIssuer is the hash of the CA that signed a Credential's certificate.
+const AnnotationIssuer = "mcn.io/issuer"
+
 // TokenRequest is the body of POST /farm/tokens.
 type TokenRequest struct {
 	Role Role `json:"role"`

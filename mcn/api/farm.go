@@ -96,6 +96,10 @@ type FarmStatus struct {
 	PodCIDR string `json:"podCIDR,omitempty"`
 	// ServiceCIDR is the range of cluster IPs.
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
+	// Epoch counts the times that the farm was recovered or restored.
+	Epoch uint64 `json:"epoch,omitempty"`
+	// Keys is the last rotation of the farm's keys.
+	Keys KeysStatus `json:"keys,omitzero"`
 	// Decisions are the last scaling decisions, oldest first.
 	Decisions []Decision `json:"decisions,omitempty"`
 	// Cloud is what the cloud last answered.

@@ -41,4 +41,6 @@ type MemberStatus struct {
 	KeyHolder bool `json:"keyHolder,omitempty"`
 	// Protocol is the newest version of the ledger's entries that the member can apply.
 	Protocol int `json:"protocol,omitempty"`
+	// Keys is the last step of a rotation that the member has taken.
+	Keys KeyStep `json:"keys,omitzero"`
 }

@@ -51,7 +51,7 @@ func farmCommand(a *app) *cobra.Command {
 		offers, directive := narrow(slices.Sorted(maps.Keys(settingTypes())), args, typed)
 		return offers, directive | cobra.ShellCompDirectiveNoSpace
 	}
-	return group(&cobra.Command{Use: "farm", Short: "Show and change the farm's settings"}, show, set)
+	return group(&cobra.Command{Use: "farm", Short: "Look after the farm as a whole"}, show, set, farmRotateCommand(a), farmRecoverCommand(a))
 }
 
 func settingTypes() map[string]reflect.Type {

@@ -19,6 +19,7 @@ import (
 var commands = []func(*app) *cobra.Command{
 	apiResourcesCommand,
 	applyCommand,
+	backupCommand,
 	deleteCommand,
 	describeCommand,
 	farmCommand,
@@ -30,6 +31,7 @@ var commands = []func(*app) *cobra.Command{
 	logsCommand,
 	patchCommand,
 	planCommand,
+	restoreCommand,
 	scaleCommand,
 	statusCommand,
 	tokenCommand,

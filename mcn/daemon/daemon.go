@@ -84,7 +84,7 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 }
 
 func (n *node) start() error {
-	for _, step := range []func() error{n.lockDataDir, n.listen, n.identifySelf, n.openLedger, n.enterFarm} {
+	for _, step := range []func() error{n.lockDataDir, n.listen, n.identifySelf, n.prepareLedger, n.openLedger, n.enterFarm} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -37,6 +37,8 @@ func (n *node) identifySelf() (err error) {
 	switch joining := len(n.config.joinHosts()) > 0; {
 	case n.keyring != nil && n.keyring.Identity().Stage != trust.StageRemoved:
 		return n.checkSameFarm()
+	case exists(n.backupPath()) && !joining:
+		identity, err = n.restore()
 	case n.keyring != nil && !joining:
 		return n.removedError()
 	case n.keyring == nil && exists(n.ledgerDir()):
@@ -103,15 +105,12 @@ func (n *node) describeMachine() error {
 
 // checkSameFarm lets a member restart with the flags that it joined with, even though the token has since expired.
 func (n *node) checkSameFarm() error {
-	if n.config.Join == "" {
-		return nil
-	}
-	identity := n.keyring.Identity()
 	if n.config.Token == "" {
 		return nil
 	}
+	identity := n.keyring.Identity()
 	token, err := trust.ParseJoinToken(n.config.Token)
-	if err == nil && token.CAHash != trust.HashCA(identity.Farm.CA) {
+	if err == nil && !identity.Farm.EverHad(token.CAHash) {
 		return fmt.Errorf("%s belongs to the farm %s, and the token is another farm's: to join that one, use an empty --data-dir", n.config.DataDir, identity.Farm.ID)
 	}
 	return err
@@ -195,7 +194,7 @@ func (n *node) leave(ctx context.Context) error {
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("%w, and it could not clean up; start it again to retry: %w", roster.ErrRemoved, err)
 	}
-	err := n.keyring.Update(func(i *trust.Identity) { i.Stage, i.CAKey = trust.StageRemoved, nil })
+	err := n.keyring.Update(func(i *trust.Identity) { i.Stage, i.CAKeys = trust.StageRemoved, nil })
 	return errors.Join(n.removedError(), err)
 }
 

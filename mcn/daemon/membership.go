@@ -2,10 +2,11 @@ package daemon
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
-	"path/filepath"
+	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,27 +27,33 @@ import (
 // openLedger starts this member's copy of the ledger, the peer port that feeds it, and gossip.
 func (n *node) openLedger() error {
 	identity := n.keyring.Identity()
-	if identity.Stage == trust.StageMember && !exists(filepath.Join(n.ledgerDir(), "log.db")) {
-		return fmt.Errorf("the ledger is missing from %s: restore it, or delete this MCN's Node and join again with an empty --data-dir", n.ledgerDir())
-	}
 	n.id, n.key, n.dataKey = identity.MemberID, identity.Key.PrivateKey, identity.Farm.DataKey
-	n.caPEM, n.apiTLS = trust.CertificatePEM(identity.Farm.CA), n.keyring.ServerTLS()
+	n.caPEM, n.apiTLS = trust.CertificatePEM(identity.Farm.CA), n.keyring.ServerTLS(tls.VersionTLS12, "h2", "http/1.1")
 	replica, err := store.NewReplica(kinds.Schema(), identity.Farm.DataKey)
 	if err != nil {
 		return err
 	}
 	network := peer.New(n.keyring, replica.View, api.PeerPort)
 	n.peerMux, n.peers = network.Members, network
+	disk := n.gate("disk")
+	disk(nil)
 	n.ledger, err = ledger.Open(ledger.Config{
 		Dir: n.ledgerDir(), MemberID: n.id, Found: identity.Stage == trust.StageFounding, Network: network, Replica: replica, Log: n.log,
+		DiskFault: func(fault error) {
+			if disk(fault); fault != nil {
+				n.log.Error(fault.Error())
+			}
+		},
 	})
-	if err != nil {
+	if damage, damaged := errors.AsType[*ledger.DamageError](err); damaged {
+		return n.repair(damage, replica.View())
+	} else if err != nil {
 		return err
 	}
 	n.onClose(n.ledger.Close)
 	n.store = store.New(replica, n.ledger)
 	members, err := gossip.Start(gossip.Config{
-		MemberID: n.id, FarmID: identity.Farm.ID, Key: identity.Farm.GossipKey, Log: n.log,
+		MemberID: n.id, Farm: identity.Farm, Log: n.log,
 		Bind: netip.IPv4Unspecified(), Advertise: netip.AddrPortFrom(n.config.Advertise, api.GossipPort),
 	})
 	if err != nil {
@@ -54,10 +61,14 @@ func (n *node) openLedger() error {
 	}
 	n.onClose(members.Close)
 	n.roster = &roster.Roster{Keyring: n.keyring, Store: n.store, Ledger: n.ledger, Network: network, Gossip: members, Log: n.log}
+	// The pause lets the request that caused it be answered.
+	n.roster.Restart = func() { time.AfterFunc(restartPause, func() { n.stop(ErrRestart) }) }
+	n.roster.Register(n.farmMux)
 	n.ledger.Register(network.Members)
 
 	n.runNow("peer port", func(ctx context.Context) error { return network.Serve(ctx, n.peerListener) })
 	n.runNow("gossip", func(ctx context.Context) error { return members.Rejoin(ctx, n.roster.Addresses) })
+	n.runNow("epoch", n.roster.FollowEpoch)
 	n.runNow("ledger", func(ctx context.Context) error {
 		n.stop(n.ledger.Broken(ctx))
 		return nil
@@ -65,8 +76,12 @@ func (n *node) openLedger() error {
 	return nil
 }
 
-// slowJoin is when a joiner that has not been sent the ledger says so.
-const slowJoin = 10 * time.Second
+const (
+	// slowJoin is when a joiner that has not been sent the ledger says so.
+	slowJoin     = 10 * time.Second
+	restartPause = 100 * time.Millisecond
+	syncRetry    = 200 * time.Millisecond
+)
 
 // enterFarm returns once the local ledger lists this member.
 func (n *node) enterFarm() error {
@@ -78,6 +93,11 @@ func (n *node) enterFarm() error {
 			return fmt.Errorf("found the farm: %w", err)
 		}
 	}
+	if stage == trust.StageRestoring {
+		if err := n.roster.Restore(n.ctx, n.profile); err != nil {
+			return fmt.Errorf("restore the farm: %w", err)
+		}
+	}
 	slow := time.AfterFunc(slowJoin, func() {
 		n.log.Warn("still waiting for the ledger: the leading MCN must be able to reach this one", "address", n.config.Advertise, "port", api.PeerPort)
 	})
@@ -85,6 +105,14 @@ func (n *node) enterFarm() error {
 	listedAt := trust.SubjectOf(n.keyring.Certificate().Leaf).ListedAt
 	if err := n.store.Await(n.ctx, listedAt); err != nil {
 		return err
+	}
+	// A copy that is being replayed passes through states long gone, and nothing may act on those.
+	for stage == trust.StageJoining {
+		if _, err := n.store.Sync(n.ctx); err == nil {
+			break
+		} else if err := pause(n.ctx, syncRetry); err != nil {
+			return err
+		}
 	}
 	view := n.store.View()
 	member, farm := state.Get[*api.Member](view, "", n.id), lookup.Farm(view).Status
@@ -98,7 +126,15 @@ func (n *node) enterFarm() error {
 		err = n.config.agree(n.farmPodCIDR, n.serviceCIDR)
 	}
 	if err == nil && stage != trust.StageMember {
-		err = n.keyring.Update(func(i *trust.Identity) { i.Stage = trust.StageMember })
+		// A change of epoch may have come meanwhile, with a stage of its own.
+		err = n.keyring.Update(func(i *trust.Identity) {
+			if i.Stage == stage {
+				i.Stage = trust.StageMember
+			}
+		})
+	}
+	if err == nil {
+		err = os.RemoveAll(n.backupPath())
 	}
 	if err != nil {
 		return err
@@ -107,8 +143,8 @@ func (n *node) enterFarm() error {
 }
 
 func wireMembership(n *node) error {
-	n.roster.Register(n.farmMux)
 	n.leadTerm("roster", n.roster.Lead)
+	n.run("recovery", func(ctx context.Context) error { return n.roster.RecoverWhenProven(ctx, n.machinesGone) })
 	n.run("removal", func(ctx context.Context) error {
 		n.stop(n.roster.AwaitRemoval(ctx))
 		return nil
@@ -118,7 +154,10 @@ func wireMembership(n *node) error {
 		if err := n.sync(ctx, gate); err != nil {
 			return err
 		}
-		return n.roster.KeepKeys(ctx, n.profile.Hosts, func() { gate(nil) })
+		return n.roster.KeepKeys(ctx, n.profile.Hosts, func() error {
+			gate(nil)
+			return n.writeKubeconfig()
+		})
 	})
 	n.run("health", n.announceHealth)
 	n.metrics.MustRegister(
@@ -157,10 +196,8 @@ func (n *node) sync(ctx context.Context, gate func(error)) error {
 		if !errors.Is(err, journal.ErrNoLeader) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(200 * time.Millisecond):
+		if err := pause(ctx, syncRetry); err != nil {
+			return err
 		}
 	}
 }
@@ -171,7 +208,7 @@ const startPatience = 20 * time.Second
 func (n *node) announceHealth(ctx context.Context) error {
 	starting, patience := true, time.After(startPatience)
 	for {
-		health := gossip.Health{HasCAKey: n.keyring.Identity().CAKey != nil}
+		health := gossip.Health{HasCAKey: n.keyring.Identity().CAKey() != nil}
 		if fault := n.ready(); fault == nil {
 			starting = false
 		} else if !starting {

@@ -73,12 +73,19 @@ func (n *node) supervise(ctx context.Context, name string, loop func(context.Con
 			logged = err.Error()
 			n.log.Error("a loop failed and will start again", "loop", name, "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if pause(ctx, backOff) != nil {
 			return
-		case <-time.After(backOff):
-			backOff = min(2*backOff, maxBackOff)
 		}
+		backOff = min(2*backOff, maxBackOff)
+	}
+}
+
+func pause(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(duration):
+		return nil
 	}
 }
 

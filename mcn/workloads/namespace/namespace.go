@@ -3,6 +3,7 @@ package namespace
 
 import (
 	"fmt"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
@@ -24,8 +26,9 @@ const (
 
 // Furnish returns a planner that keeps the default ServiceAccount, and a ConfigMap with the farm's CA, in every namespace.
 func Furnish(caPEM []byte) func(*state.Draft) {
-	data := map[string]string{corev1.ServiceAccountRootCAKey: string(caPEM)}
 	return func(d *state.Draft) {
+		// A rotation of the keys names the CAs from then on.
+		data := map[string]string{corev1.ServiceAccountRootCAKey: cmp.Or(lookup.Farm(d).Status.Keys.CABundle, string(caPEM))}
 		for _, namespace := range state.List[*corev1.Namespace](d, "") {
 			if namespace.DeletionTimestamp != nil || control.Spent(d) {
 				continue

@@ -1,0 +1,122 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+)
+
+// RevisionGap is skipped by a reseed, so that the revision of a lost write never comes to mean another.
+const RevisionGap = 1 << 20
+
+// Reseed makes a closed ledger the first copy of a new one, whose only voter is the member. Its content is
+// the export if there is one, and otherwise all that the folder holds, committed or not. It may be repeated.
+func Reseed(dir, memberID string, export io.Reader) (err error) {
+	if export != nil {
+		err = os.RemoveAll(dir)
+	}
+	if err := errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	db, err := openApplied(filepath.Join(dir, stateFile))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	f := &fsm{db: db, replica: unread{}, wrote: func(int) {}}
+	if export != nil {
+		err = f.Restore(io.NopCloser(export))
+	} else {
+		err = f.replay(dir)
+	}
+	if err == nil {
+		err = f.seed(dir, memberID)
+	}
+	if err != nil {
+		return fmt.Errorf("form the ledger again in %s: %w", dir, err)
+	}
+	return nil
+}
+
+type unread struct{}
+
+func (unread) Apply([]journal.Change, uint64) error { return nil }
+func (unread) Reset([]journal.Change, uint64) error { return nil }
+
+// replay applies the newest snapshot and the whole log.
+func (f *fsm) replay(dir string) error {
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, hclog.NewNullLogger())
+	if err != nil {
+		return err
+	}
+	list, err := snapshots.List()
+	if err != nil {
+		return err
+	}
+	var next uint64 = 1
+	if len(list) > 0 {
+		_, content, err := snapshots.Open(list[0].ID)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Restore(content), content.Close()); err != nil {
+			return err
+		}
+		next = list[0].Index + 1
+	}
+	logs, err := openLog(dir)
+	if err != nil {
+		return err
+	}
+	defer logs.Close()
+	last, err := logs.LastIndex()
+	for ; err == nil && next <= last; next++ {
+		var entry raft.Log
+		if err = logs.GetLog(next, &entry); err == nil {
+			err = f.apply([]*raft.Log{&entry}, make([]any, 1))
+		}
+	}
+	return err
+}
+
+// seed replaces raft's files with one snapshot of the applied state and an empty log.
+func (f *fsm) seed(dir, memberID string) error {
+	if err := errors.Join(os.RemoveAll(filepath.Join(dir, logFile)), os.RemoveAll(filepath.Join(dir, snapshotsFolder))); err != nil {
+		return err
+	}
+	var index uint64
+	err := f.db.Update(func(tx *bbolt.Tx) error {
+		state := appliedIn(tx)
+		index = state.index() + 1
+		return errors.Join(state.meta.Put(indexKey, numberBytes(index)), state.meta.Put(revisionKey, numberBytes(state.revision()+RevisionGap)))
+	})
+	if err != nil {
+		return err
+	}
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, hclog.NewNullLogger())
+	if err != nil {
+		return err
+	}
+	address, addresses := raft.NewInmemTransport(raft.ServerAddress(memberID))
+	alone := raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(memberID), Address: address}}}
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, index, 1, alone, index, addresses)
+	if err != nil {
+		return err
+	}
+	if err := f.db.View(func(tx *bbolt.Tx) error { return snapshot{tx, f.wrote}.Persist(sink) }); err != nil {
+		return err
+	}
+	logs, err := openLog(dir)
+	if err != nil {
+		return err
+	}
+	return logs.Close()
+}

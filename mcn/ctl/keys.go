@@ -1,0 +1,109 @@
+package ctl
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+)
+
+const (
+	farmPatience = 2 * time.Minute
+	farmPoll     = 200 * time.Millisecond
+)
+
+// awaitFarm asks until check has nothing left to wait for. It connects
+// anew each time, as the daemon may restart or rewrite the kubeconfig.
+func (a *app) awaitFarm(ctx context.Context, doing string, check func(context.Context) error) error {
+	defer a.Waiting(doing)()
+	for deadline := time.Now().Add(farmPatience); ; time.Sleep(farmPoll) {
+		err := a.connect()
+		if err == nil {
+			err = check(ctx)
+		}
+		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func farmRotateCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rotate-keys",
+		Short: "Replace the gossip key, and with --ca the CA, with no pod restarted",
+		Long: "Replace the gossip key, and with --ca the CA, with no pod restarted. Every MCN must take part.\n\n" +
+			"A new CA ends every join token and every kubeconfig but those in the MCNs' data folders, so run that on an MCN.",
+		Args: argCount(0, 0),
+	}
+	ca := cmd.Flags().Bool("ca", false, "replace the CA too")
+	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
+		var step api.KeyStep
+		if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: "/farm/keys/rotate", Body: api.RotateRequest{CA: *ca}}, &step); err != nil {
+			return err
+		}
+		step.Phase = api.KeysRotated
+		own := a.farm
+		err := a.awaitFarm(ctx, "rotating", func(ctx context.Context) error {
+			members, err := client.List[*api.Member](ctx, a.farm, "", nil)
+			if err != nil {
+				// Only the rotation's last step ends a kubeconfig that was not rewritten.
+				if _, again := client.List[*api.Member](ctx, own, "", nil); *ca && apierrors.IsUnauthorized(again) {
+					a.Warn("this kubeconfig ended with the old CA: run 'mcnctl kubeconfig' on an MCN for a new one")
+					return nil
+				}
+				return err
+			}
+			var behind []string
+			for _, member := range members {
+				if member.Status.Keys != step {
+					behind = append(behind, member.Spec.NodeName)
+				}
+			}
+			if len(behind) > 0 {
+				return fmt.Errorf("the rotation has not ended on %s; it goes on when every MCN is up, or the lost ones' Nodes are deleted", strings.Join(behind, ", "))
+			}
+			return nil
+		})
+		if err == nil {
+			a.Printf("the keys are rotated\n")
+		}
+		return err
+	})
+	return cmd
+}
+
+func farmRecoverCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "recover",
+		Short: "Take writes again after most of the voters were lost for good",
+		Long: "Form the ledger again from the newest copy among the MCNs that this one can reach.\n\n" +
+			"Run it only when the others are gone, not merely cut off: whatever they wrote meanwhile is dropped when they\n" +
+			"return. Writes that had reached only the lost MCNs are lost.",
+		Args: argCount(0, 0),
+		RunE: a.online(func(ctx context.Context, _ []string) error {
+			var recovery api.RecoverResponse
+			if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: "/farm/recover", Body: struct{}{}}, &recovery); err != nil {
+				return err
+			}
+			err := a.awaitFarm(ctx, "forming the ledger again", func(ctx context.Context) error {
+				var farm api.Farm
+				err := a.farm.Do(ctx, client.Request{Path: client.PathOf[*api.Farm]("", api.FarmName), Warn: func(string) {}}, &farm)
+				if err == nil && farm.Status.Epoch < recovery.Epoch {
+					return fmt.Errorf("%s has not begun the new epoch: see its log", recovery.Node)
+				}
+				return err
+			})
+			if err == nil {
+				a.Printf("the farm takes writes again, from the copy on %s; delete the Nodes that will not return\n", recovery.Node)
+			}
+			return err
+		}),
+	}
+}

@@ -1,0 +1,135 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/micro-cloud-node/mcn/farm/backup"
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/ledger"
+	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// ErrRestart asks for the daemon to be started again at once. Its pods keep running.
+var ErrRestart = errors.New("mcnd must start again")
+
+func (n *node) backupPath() string { return filepath.Join(n.config.DataDir, backup.PendingFile) }
+
+func (n *node) readBackup(use func(backup.Header, io.Reader) error) error {
+	file, err := os.Open(n.backupPath())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header, export, err := backup.Read(file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", n.backupPath(), err)
+	}
+	return use(header, export)
+}
+
+func (n *node) restore() (identity trust.Identity, err error) {
+	err = n.readBackup(func(header backup.Header, _ io.Reader) (err error) {
+		identity, err = roster.RestoredFarm(header, n.profile)
+		return err
+	})
+	return identity, err
+}
+
+func (n *node) setStage(stage trust.Stage) error {
+	return n.keyring.Update(func(i *trust.Identity) { i.Stage = stage })
+}
+
+// prepareLedger does what the member's stage asks of its ledger while that is closed.
+func (n *node) prepareLedger() error {
+	identity := n.keyring.Identity()
+	switch identity.Stage {
+	case trust.StageRestoring:
+		return n.readBackup(func(_ backup.Header, export io.Reader) error {
+			return ledger.Reseed(n.ledgerDir(), identity.MemberID, export)
+		})
+	case trust.StageRecovering:
+		if err := ledger.Reseed(n.ledgerDir(), identity.MemberID, nil); err != nil {
+			return err
+		}
+		return n.setStage(trust.StageMember)
+	case trust.StageStandingDown:
+		if err := setAside(n.ledgerDir()); err != nil {
+			return err
+		}
+		return n.setStage(trust.StageJoining)
+	case trust.StageMember:
+		if !ledger.Exists(n.ledgerDir()) {
+			return fmt.Errorf("the ledger is missing from %s: restore it, or delete this MCN's Node and join again with an empty --data-dir", n.ledgerDir())
+		}
+	}
+	return nil
+}
+
+// setAside keeps the last copy that was given up, for whoever wants to look for a lost write.
+func setAside(path string) error {
+	if !exists(path) {
+		return nil
+	}
+	if err := os.RemoveAll(path + ".aside"); err != nil {
+		return err
+	}
+	return os.Rename(path, path+".aside")
+}
+
+// repair sets a damaged file aside, and returns ErrRestart. The applied state is rebuilt from the log. A lost
+// log is sent again by the leader or, where there is no other member, begun again from the applied state.
+func (n *node) repair(damage *ledger.DamageError, applied *state.View) error {
+	var err error
+	switch members := len(state.List[*api.Member](applied, "")); {
+	case !damage.InLog() && exists(damage.Path+".aside") && !n.rebuildsCleanly():
+		return fmt.Errorf("%w, and was again after it was rebuilt: restore a backup, or delete this MCN's Node and join again", damage)
+	case !damage.InLog():
+		if err = setAside(damage.Path); err == nil {
+			err = n.setStage(trust.StageJoining)
+		}
+	case members == 1:
+		if err = n.setStage(trust.StageRecovering); err == nil {
+			err = setAside(damage.Path)
+		}
+	default:
+		err = n.setStage(trust.StageStandingDown)
+	}
+	if err != nil {
+		return errors.Join(damage, err)
+	}
+	n.log.Error("setting a damaged file aside, to rebuild it", "error", damage)
+	return ErrRestart
+}
+
+// rebuildsCleanly reports whether the last rebuild came to its end.
+func (n *node) rebuildsCleanly() bool { return n.keyring.Identity().Stage == trust.StageMember }
+
+// machinesGone asks the cloud whether every one of the members' machines has ceased to exist.
+func (n *node) machinesGone(ctx context.Context, members []*api.Member) (bool, error) {
+	view := n.store.View()
+	farm := lookup.Farm(view)
+	self := state.Get[*api.Member](view, "", n.id)
+	if farm.Spec.Cloud == nil || self == nil || len(members) == 0 || slices.ContainsFunc(members, func(m *api.Member) bool { return m.Spec.Machine == "" }) {
+		return false, nil
+	}
+	client, err := n.openCloud(view, farm.Spec.Cloud)
+	if err != nil {
+		return false, err
+	}
+	machines, err := client.List(ctx, cloud.ListRequest{FarmID: farm.Status.ID})
+	listed := func(m *api.Member) bool {
+		return slices.ContainsFunc(machines, func(machine cloud.Machine) bool { return machine.Name == m.Spec.Machine })
+	}
+	// A list that lacks this very machine is of some other account or region, and proves nothing.
+	return err == nil && (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(members, listed), err
+}
