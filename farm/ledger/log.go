@@ -29,7 +29,7 @@ func (s sink) Accept(_ string, level hclog.Level, message string, args ...any) {
 }
 
 func aboutPeer(message string) bool {
-	for _, mark := range []string{"heartbeat", "appendEntries", "requestVote", "requestPreVote", "decode incoming", "flush response", "accept connection"} {
+	for _, mark := range []string{"heartbeat", "appendEntries", "requestVote", "requestPreVote", "decode incoming", "flush response", "accept connection", "failed to get log"} {
 		if strings.Contains(message, mark) {
 			return true
 		}

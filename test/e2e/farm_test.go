@@ -69,6 +69,14 @@ func farmLeader(t *testing.T, f *harness.Farm) (leader *harness.Host) {
 	return leader
 }
 
+func farmAwaitVoters(t *testing.T, c *harness.Client, want int) {
+	t.Helper()
+	harness.Eventually(t, fmt.Sprint(want, " voters"), func() error {
+		output, err := c.Try("", "kubectl", "get", "members", "-o", "jsonpath={.items[*].status.voter}")
+		return harness.Expect(strings.Count(output, "true") == want, "the members' votes are %s (%v)", output, err)
+	})
+}
+
 func farmMetric(h *harness.Host, name string) string {
 	body, _ := harness.Get(&h.Machine.Network, fmt.Sprintf("http://127.0.0.1:%d/metrics", api.StatusPort))
 	if match := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(body); match != nil {
@@ -204,13 +212,7 @@ func TestFarmRemovesItsLeaderAndTakesItBack(t *testing.T) {
 	c := rest.API(t)
 	rest.WriteFile(t, "/run/removed.kubeconfig", leader.ReadFile(t, api.DefaultDataDir+"/kubeconfig"), 0o600)
 	rest.Run(t, "mcnctl", "--kubeconfig", "/run/removed.kubeconfig", "token", "create")
-	voters := func(want int) {
-		harness.Eventually(t, fmt.Sprint(want, " voters"), func() error {
-			got := strings.Count(c.Kubectl(t, "get", "members", "-o", "jsonpath={.items[*].status.voter}"), "true")
-			return harness.Expect(got == want, "there are %d", got)
-		})
-	}
-	voters(3)
+	farmAwaitVoters(t, c, 3)
 
 	c.Kubectl(t, "delete", "node", leader.Name)
 	harness.Eventually(t, "the removed daemon to end", func() error { return harness.Expect(!leader.Running(), "it runs") })
@@ -223,12 +225,12 @@ func TestFarmRemovesItsLeaderAndTakesItBack(t *testing.T) {
 	if output, err := rest.Try("mcnctl", "--kubeconfig", "/run/removed.kubeconfig", "token", "create"); err == nil {
 		t.Errorf("its kubeconfig still works: %s", output)
 	}
-	voters(1)
+	farmAwaitVoters(t, c, 1)
 	farmAwaitServed(t, f, rest, leader.Name)
 
 	leader.Start(t, f.JoinFlags(t)...)
 	leader.AwaitReady(t)
-	voters(3)
+	farmAwaitVoters(t, c, 3)
 }
 
 func TestFarmMemberKeepsItsPlaceAtANewAddress(t *testing.T) {

@@ -53,6 +53,7 @@ func TestSurvivalOfALostMajorityAndItsReturn(t *testing.T) {
 		})
 		h.AwaitReady(t)
 	}
+	farmAwaitVoters(t, survivor.API(t), 3)
 	survivor.PowerCut(t)
 	survivalWrites(t, lost[0], "after")
 }
