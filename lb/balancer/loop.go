@@ -32,6 +32,8 @@ const (
 	lastPoll = 2 * time.Second
 )
 
+var errSlow = fmt.Errorf("the balancer is slow: it takes over %s to answer", slowCall)
+
 // Opener returns the balancer that a Farm's spec names.
 type Opener func(r state.Reader, spec *api.Backend) (Balancer, error)
 
@@ -47,9 +49,10 @@ type Loop struct {
 	asked call
 	due   time.Time
 	pause time.Duration
-	// The outcome of the last call is one of these.
+	// These are the outcome of the last call.
 	answer  answer
 	failure error
+	slow    bool
 }
 
 // call is everything that decides what a call does.
@@ -113,7 +116,7 @@ func (l *Loop) step(ctx context.Context, view *state.View) error {
 		if l.failure != nil {
 			recordFailure(d, members, l.failure)
 		} else {
-			recordAnswer(d, members, l.answer)
+			recordAnswer(d, members, l.answer, l.slow)
 		}
 	})
 }
@@ -163,27 +166,19 @@ func (l *Loop) ask(ctx context.Context, view *state.View, members []member) (Obs
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	// A routine check that takes long is not worth two writes to the ledger each time.
-	if l.failure == nil && (l.answer == nil || !l.due.Before(time.Now())) {
-		defer l.reportIfSlow(ctx, members)()
-	}
-	return balancer.Converge(ctx, l.asked.wanted)
-}
-
-func (l *Loop) reportIfSlow(ctx context.Context, members []member) (stop func()) {
 	reported := make(chan struct{})
 	timer := time.AfterFunc(slowCall, func() {
 		defer close(reported)
-		// A failure to write shows again when the call's outcome is recorded.
-		_ = l.record(ctx, func(d *state.Draft) {
-			recordFailure(d, members, fmt.Errorf("the balancer is slow: it has not answered for %s", slowCall))
-		})
-	})
-	return func() {
-		if !timer.Stop() {
-			<-reported
+		// A problem that is on record stays, so that a balancer in a steady state causes no writes.
+		if lookup.Farm(l.store.View()).Status.Balancer.Error == "" {
+			_ = l.record(ctx, func(d *state.Draft) { recordFailure(d, members, errSlow) }) // it is recorded again with the outcome
 		}
+	})
+	observed, err := balancer.Converge(ctx, l.asked.wanted)
+	if l.slow = !timer.Stop(); l.slow {
+		<-reported
 	}
+	return observed, err
 }
 
 // record tries a change on the local view first, so that one that changes nothing sends no message.

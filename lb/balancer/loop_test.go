@@ -212,7 +212,13 @@ func TestSlowBalancerIsReported(t *testing.T) {
 		w.put(node("a", corev1.ConditionTrue, true))
 		w.after(slowCall, func() {})
 		w.expect("a:Attached b:Attached", "slow")
-		w.after(slowCall, func() { w.delay = 0 })
+		w.after(slowCall, func() {})
+		w.expect("a:Detached b:Attached", "slow")
+		before := w.store.View()
+		if w.after(time.Hour, func() {}); w.store.View() != before {
+			t.Error("a balancer that stays slow causes writes")
+		}
+		w.after(time.Minute, func() { w.delay = 0 })
 		w.expect("a:Detached b:Attached", "")
 	})
 }

@@ -130,8 +130,12 @@ func (a answer) ingressOf(service *corev1.Service) (ingress []corev1.LoadBalance
 	return ingress, problems
 }
 
-func recordAnswer(d *state.Draft, members []member, a answer) {
-	putFarm(d, a.status(members))
+func recordAnswer(d *state.Draft, members []member, a answer, slow bool) {
+	status := a.status(members)
+	if slow && status.Error == "" {
+		status.Error = errSlow.Error()
+	}
+	putFarm(d, status)
 	putServices(d, a.ingressOf)
 }
 

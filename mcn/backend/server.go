@@ -18,6 +18,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 )
 
 const (
@@ -26,8 +27,9 @@ const (
 	// CredentialKey is the entry of the Secret that has the key which a server shares with the farm.
 	CredentialKey = "key"
 
-	minKeyLength = 20
-	callPath     = "/v1/call"
+	minKeyLength   = 20
+	callPath       = "/v1/call"
+	connectTimeout = 10 * time.Second
 )
 
 // NewKey returns a key for a server.
@@ -72,7 +74,10 @@ func serverExchange(address, key string) (func(context.Context, []byte) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}
+	transport := &http.Transport{
+		DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: connectTimeout,
+		TLSClientConfig: config, DisableKeepAlives: true,
+	}
 	target := url.URL{Scheme: "https", Host: address, Path: callPath}
 	return func(ctx context.Context, body []byte) ([]byte, error) {
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(body))

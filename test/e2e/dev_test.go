@@ -51,6 +51,14 @@ func TestDevDownLeavesNothing(t *testing.T) {
 		t.Errorf("an offline farm has an uplink: %s", links)
 	}
 	devRefused(t, host, "a farm already runs in", "mcnctl", "dev", "up", "--dir", dir)
+	// A second farm finds the API's port taken. Its supervisor is killed, and it is started anew.
+	for range 2 {
+		if other := harness.DevUp(t, host, harness.DevDir, "--offline"); other.Kubectl(t, "get", "pods", "-o", "name") != "" {
+			t.Error("the second farm has the first one's pods")
+		}
+		host.Run(t, "sh", "-ec", `kill -9 $(grep -al 'supervis[e].--dir=`+harness.DevDir+`' /proc/[0-9]*/cmdline | cut -d / -f 3)`)
+	}
+	host.Run(t, "mcnctl", "dev", "down", "--dir", harness.DevDir)
 	farm.Kubectl(t, "get", "nodeset", "default")
 
 	host.Run(t, "mcnctl", "dev", "down", "--dir", dir)

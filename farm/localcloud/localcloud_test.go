@@ -1,0 +1,92 @@
+package localcloud
+
+import (
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+)
+
+// standIn says how it was started, and fails the first time.
+const standIn = `#!/bin/sh
+echo "$(hostname) $MCN_TOKEN $*"
+mkdir /var/lib/started 2>/dev/null && exit 1
+exec sleep 600
+`
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newCloud(t *testing.T) *Cloud {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "mcnd"), []byte(standIn), 0o755))
+	l, err := lab.New(lab.Config{Dir: filepath.Join(dir, "lab"), Subnet: netip.MustParsePrefix("10.231.0.0/24"), BinDir: dir})
+	must(t, err)
+	t.Cleanup(func() { must(t, l.Close()) })
+	return New(l, dir, slog.New(slog.DiscardHandler))
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("gave up waiting until", what)
+		}
+	}
+}
+
+func lists(t *testing.T, c *Cloud, want ...cloud.Machine) bool {
+	got, err := c.List(t.Context(), cloud.ListRequest{})
+	must(t, err)
+	return slices.Equal(got, want) && len(c.lab.Hosts()) == len(want)
+}
+
+var launch = cloud.LaunchRequest{Name: "m", Type: "local-2c-4g", Join: []string{"a", "b"}, Token: "secret"}
+
+func TestEveryCallMayBeRepeated(t *testing.T) {
+	c := newCloud(t)
+	if _, err := c.Launch(t.Context(), cloud.LaunchRequest{Name: "m", Type: "huge", Join: launch.Join}); backend.CodeOf(err) != backend.CodeInvalid {
+		t.Errorf("an unknown type gave %v", err)
+	}
+	first, err := c.Launch(t.Context(), launch)
+	must(t, err)
+	if again, err := c.Launch(t.Context(), launch); again != first || err != nil || !lists(t, c, first) {
+		t.Errorf("the launch gave %v, and then %v, %v", first, again, err)
+	}
+	ending := cloud.TerminateRequest{Name: first.Name, ID: first.ID}
+	for range 2 {
+		if must(t, c.Terminate(t.Context(), ending)); !lists(t, c) {
+			t.Error("a terminated machine is left")
+		}
+	}
+	namesake, err := c.Launch(t.Context(), launch)
+	must(t, err)
+	if must(t, c.Terminate(t.Context(), ending)); !lists(t, c, namesake) {
+		t.Error("an old termination hit a new machine")
+	}
+}
+
+func TestFailedDaemonIsRestartedAndDeadMachineIsGone(t *testing.T) {
+	c := newCloud(t)
+	_, err := c.Launch(t.Context(), launch)
+	must(t, err)
+	eventually(t, "mcnd has started twice", func() bool {
+		log, _ := os.ReadFile(c.LogFile("m"))
+		return string(log) == strings.Repeat("m secret --cpus 2 --memory 4Gi --join a,b\n", 2)
+	})
+	must(t, syscall.Kill(c.lab.Hosts()[0].PID(), syscall.SIGKILL))
+	eventually(t, "the machine is gone", func() bool { return lists(t, c) })
+}
