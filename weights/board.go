@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -53,8 +55,8 @@ type Pod struct {
 	Demand Demand
 	// Controller is nil for a pod that has none.
 	Controller *metav1.OwnerReference
-	// Overflow lets the pod take room above the threshold.
-	Overflow bool
+	// Overflow, when set, is why the pod may take room above the threshold.
+	Overflow string
 	// Pinned names the only MCN that the pod may go to, when its manifest chose one.
 	Pinned string
 	// Node is nil while the pod has no MCN. Weight is the units that it takes there.
@@ -66,8 +68,10 @@ type Pod struct {
 
 // NewPod prepares a pod for placing.
 func NewPod(pod *corev1.Pod) *Pod {
-	_, overflow := pod.Annotations[api.AnnotationOverflow]
-	return &Pod{Pod: pod, Demand: DemandOf(pod), Controller: metav1.GetControllerOfNoCopy(pod), Overflow: overflow, Pinned: pod.Spec.NodeName}
+	return &Pod{
+		Pod: pod, Demand: DemandOf(pod), Controller: metav1.GetControllerOfNoCopy(pod),
+		Overflow: pod.Annotations[api.AnnotationOverflow], Pinned: pod.Spec.NodeName,
+	}
 }
 
 // Daemon reports whether the pod belongs to a DaemonSet.
@@ -195,12 +199,39 @@ func (n *Node) GeneralPurpose() bool {
 // Full reports whether an MCN has reached its threshold, or its limit of pods.
 func (n *Node) Full() bool { return n.Used >= n.Threshold || len(n.Pods) >= n.maxPods }
 
-// Limit is the most units that may be in use once the pod is added.
-func (n *Node) Limit(p *Pod) int64 {
-	if p.Overflow {
-		return n.Capacity
+// HasUnits reports whether an MCN has the units for a pod.
+func (n *Node) HasUnits(p *Pod) bool { return n.hasUnits(p, n.Weigh(p.Demand)) }
+
+func (n *Node) hasUnits(p *Pod, weight int64) bool {
+	switch used := n.Used + weight; {
+	case used <= n.Threshold:
+		return true
+	case used > n.Capacity || p.Overflow == "":
+		return false
+	default:
+		// A surge only borrows: the MCN must be back under its threshold when the rollout has ended.
+		return p.Overflow != api.OverflowSurge || used-n.superseded(p) <= n.Threshold
 	}
-	return n.Threshold
+}
+
+// superseded sums the MCN's pods that are other revisions of a pod's workload.
+func (n *Node) superseded(p *Pod) (units int64) {
+	workload, revision := p.lineage()
+	for _, other := range n.Pods {
+		if w, r := other.lineage(); w == workload && r != revision {
+			units += other.Weight
+		}
+	}
+	return units
+}
+
+// lineage names a pod's workload in a way that is the same for all of a Deployment's ReplicaSets, and its revision.
+func (p *Pod) lineage() (workload [3]string, revision string) {
+	if p.Controller == nil {
+		return workload, ""
+	}
+	hash := p.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
+	return [3]string{p.Namespace, p.Controller.Kind, strings.TrimSuffix(p.Controller.Name, hash)}, cmp.Or(hash, p.Labels[appsv1.ControllerRevisionHashLabelKey])
 }
 
 // Units is the MCN's use and size.

@@ -51,7 +51,7 @@ func (b *Board) Choose(p *Pod) *Node {
 		if n.Gauge != gauge {
 			gauge, weight = n.Gauge, n.Weigh(p.Demand)
 		}
-		if n.Used+weight > n.Limit(p) {
+		if !n.hasUnits(p, weight) {
 			continue
 		}
 		r := rank{replicas: replicas[i], slack: -float64(n.Used) / float64(n.Capacity), dislike: -s.preference(n), crowding: s.crowding(n)}

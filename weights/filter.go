@@ -135,13 +135,13 @@ func (p *Pod) roomRefusal(n *Node) refusal {
 			return refusal{cause: causeDevice, name: string(wanted.name)}
 		}
 	}
-	if weight, limit := n.Weigh(p.Demand), n.Limit(p); n.Used+weight > limit {
-		r := refusal{causeUnits, "threshold", weight, limit}
-		if weight > limit {
-			r.cause = causeTooSmall
+	if weight := n.Weigh(p.Demand); !n.hasUnits(p, weight) {
+		r := refusal{causeUnits, "threshold", weight, n.Threshold}
+		if p.Overflow != "" && n.Used+weight > n.Capacity {
+			r.name, r.limit = "capacity", n.Capacity
 		}
-		if p.Overflow {
-			r.name = "capacity"
+		if weight > r.limit {
+			r.cause = causeTooSmall
 		}
 		return r
 	}
@@ -183,7 +183,7 @@ func (p *Pod) refusal(n *Node, s *surroundings) refusal {
 
 // Fits reports whether one MCN takes the pod.
 func (b *Board) Fits(p *Pod, n *Node) bool {
-	if n.Used+n.Weigh(p.Demand) > n.Limit(p) || !p.MayUse(n) {
+	if !n.HasUnits(p) || !p.MayUse(n) {
 		return false
 	}
 	s := b.surroundings(p)

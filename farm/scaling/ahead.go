@@ -104,14 +104,14 @@ func (p *pass) drainDemand() (standIns []*weights.Pod) {
 	for _, pod := range leaving {
 		if replicas, movable := movability(p.d, pod); movable && elsewhere[pod.Workload()] < replicas {
 			elsewhere[pod.Workload()]++
-			standIns = append(standIns, standIn(pod, true))
+			standIns = append(standIns, standIn(pod, api.OverflowDrain))
 		}
 	}
 	return standIns
 }
 
 // standIn is the pod that a controller would make to replace another.
-func standIn(pod *weights.Pod, overflow bool) *weights.Pod {
+func standIn(pod *weights.Pod, overflow string) *weights.Pod {
 	replacement := *pod
 	replacement.Node, replacement.Pinned, replacement.Overflow = nil, "", overflow
 	return &replacement
@@ -143,7 +143,7 @@ func (p *pass) addDaemons(node *weights.Node) {
 	for _, daemon := range p.daemons {
 		has := slices.ContainsFunc(node.Pods, func(pod *weights.Pod) bool { return pod.Workload() == daemon.Workload() })
 		if !has && p.board.Fits(daemon, node) {
-			p.board.Add(standIn(daemon, false), node)
+			p.board.Add(standIn(daemon, ""), node)
 		}
 	}
 }

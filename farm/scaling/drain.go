@@ -60,7 +60,7 @@ func (p *pass) neededAgain(m *machine) string {
 		return "its NodeSet is below its minimum"
 	}
 	for _, pod := range p.homeless {
-		if pod.Overflow && slices.ContainsFunc(m.pods, func(old *weights.Pod) bool { return old.Workload() == pod.Workload() }) {
+		if pod.Overflow == api.OverflowDrain && slices.ContainsFunc(m.pods, func(old *weights.Pod) bool { return old.Workload() == pod.Workload() }) {
 			return "no other MCN can take a pod of " + owner(pod)
 		}
 	}
@@ -109,7 +109,7 @@ func (p *pass) drainStep(m *machine) (waitsFor string) {
 	stopping := false
 	for _, pod := range m.pods {
 		if !pod.Daemon() && pod.DeletionTimestamp == nil {
-			return "it waits for its pods to be replaced on other MCNs"
+			return cmp.Or(p.budgetSpent(m.pods), "it waits for its pods to be replaced on other MCNs")
 		}
 		stopping = stopping || !pod.Daemon()
 	}

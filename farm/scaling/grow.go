@@ -53,7 +53,7 @@ func (p *pass) cheapest(suits func(*set) bool) *set {
 
 // takes reports whether a new machine of the set would take the pod under its threshold.
 func (p *pass) takes(s *set, pod *weights.Pod) (fits bool) {
-	p.probe(s, func(node *weights.Node) { fits = p.board.Fits(standIn(pod, false), node) })
+	p.probe(s, func(node *weights.Node) { fits = p.board.Fits(standIn(pod, ""), node) })
 	return fits
 }
 
@@ -114,7 +114,7 @@ func (p *pass) whyNoLaunch(pod *weights.Pod) string {
 	tooHeavy := true
 	var phrases []string
 	for _, s := range p.sets {
-		phrase, heavy := p.whyNotIn(s, standIn(pod, false))
+		phrase, heavy := p.whyNotIn(s, standIn(pod, ""))
 		phrases, tooHeavy = append(phrases, fmt.Sprintf("NodeSet %s: %s", s.Name, phrase)), tooHeavy && heavy
 	}
 	if tooHeavy {

@@ -59,7 +59,8 @@ func planPlacement(d *state.Draft) {
 	board.Place(pods)
 	for _, p := range pods {
 		// A pod with a controller waits instead of failing, or its controller would make failed pods without end.
-		rejected := p.Node == nil && p.Controller == nil && lacksUnits(p, board.Node(p.Pinned))
+		named := board.Node(p.Pinned)
+		rejected := p.Node == nil && p.Controller == nil && named != nil && !named.HasUnits(p)
 		if p.Node == nil && !rejected {
 			continue
 		}
@@ -76,10 +77,6 @@ func planPlacement(d *state.Draft) {
 			bind(d, pod, p)
 		}
 	}
-}
-
-func lacksUnits(p *weights.Pod, n *weights.Node) bool {
-	return n != nil && n.Used+n.Weigh(p.Demand) > n.Limit(p)
 }
 
 func bind(d *state.Draft, pod *corev1.Pod, placed *weights.Pod) {

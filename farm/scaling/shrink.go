@@ -186,7 +186,7 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	var moved []*weights.Pod
 	for _, pod := range m.node.Pods {
 		if !pod.Daemon() && pod.DeletionTimestamp == nil {
-			moved = append(moved, standIn(pod, false))
+			moved = append(moved, standIn(pod, ""))
 		}
 	}
 	if p.othersBusy(m.node, moved) {

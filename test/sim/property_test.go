@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
@@ -164,6 +165,22 @@ func (s *story) settle() {
 	}
 }
 
+// checkNoSurgeRemains leaves out the old pods of a rollout that cannot finish, and those from a lost or drained MCN.
+func (s *story) checkNoSurgeRemains() {
+	for node, pods := range layoutOf(s.view) {
+		var used int64
+		for _, pod := range pods {
+			current := state.Get[*appsv1.Deployment](s.view, pod.Namespace, pod.Labels["app"]).Spec.Template.Annotations[api.AnnotationWeight]
+			if why := pod.Annotations[api.AnnotationOverflow]; pod.Annotations[api.AnnotationWeight] == current && (why == "" || why == api.OverflowSurge) {
+				used += weights.OnNode(&lookup.Farm(s.view).Spec, node, pod)
+			}
+		}
+		if threshold := node.Status.Allocatable[api.ResourceUnits]; used > threshold.Value() {
+			s.t.Fatalf("rollouts have left %s at %d units, past its threshold of %d", node.Name, used, threshold.Value())
+		}
+	}
+}
+
 // Both properties also check every commit against the invariants: no MCN past its capacity, none past
 // its threshold but by overflow, every rule of placement kept, and nothing retired or launched that may not be.
 
@@ -187,6 +204,7 @@ func TestPlainLoadGetsTheMachinesItNeedsAndNoMore(t *testing.T) {
 				t.Fatalf("pod %s would fit a new MCN, and waits: %s", pod.Name, lookup.PodCondition(pod, corev1.PodScheduled).Message)
 			}
 		}
+		s.checkNoSurgeRemains()
 		for _, w := range s.workloads {
 			w.replicas = 0
 			s.apply(w.manifest())
