@@ -19,6 +19,7 @@ const (
 )
 
 func main() {
+	daemon.PauseIfAsked()
 	config, err := configure(os.Args[1:], os.LookupEnv, os.Stdout)
 	if errors.Is(err, errAnswered) {
 		return

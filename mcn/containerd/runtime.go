@@ -7,14 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
+	"github.com/moby/locker"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/micro-cloud-node/mcn/mcn/containerd/cgroup"
+	"github.com/micro-cloud-node/mcn/mcn/kubelet/container"
 )
 
 const (
@@ -23,6 +29,7 @@ const (
 
 	systemSocket = "/run/containerd/containerd.sock"
 	runDir       = "/run/mcn/containerd"
+	cgroupMount  = "/sys/fs/cgroup"
 	shimProgram  = "containerd-shim-runc-v2"
 	shimRuntime  = "io.containerd.runc.v2"
 )
@@ -35,6 +42,10 @@ type Runtime struct {
 	client     *client.Client
 	conn       *grpc.ClientConn
 	log        *slog.Logger
+	cgroups    *cgroup.Tree
+	podLocks   locker.Locker
+	images     memo[container.Image]
+	accounts   memo[accounts]
 }
 
 // Check reports a missing program that pods need. It changes nothing.
@@ -51,7 +62,12 @@ func Check() error {
 
 // findOCIProgram prefers crun, which starts a container in less time and memory.
 func findOCIProgram() (string, error) {
-	for _, name := range []string{"crun", "runc"} {
+	names := []string{"crun", "runc"}
+	// crun refuses a machine that has controllers on both cgroup v1 and v2.
+	if controllers, _ := os.ReadFile(cgroupMount + "/unified/cgroup.controllers"); len(controllers) > 1 {
+		slices.Reverse(names)
+	}
+	for _, name := range names {
 		if path, err := exec.LookPath(name); err == nil {
 			return path, nil
 		}
@@ -69,7 +85,11 @@ func New(dataDir string, log *slog.Logger) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{choice: chosen, dataDir: dataDir, ociProgram: ociProgram, log: log}
+	membership, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return nil, fmt.Errorf("pods need a kernel with cgroups: %w", err)
+	}
+	r := &Runtime{choice: chosen, dataDir: dataDir, ociProgram: ociProgram, log: log, cgroups: cgroup.Find(cgroupMount, string(membership))}
 	r.client, err = client.New(r.socket(), client.WithDefaultNamespace(Namespace), client.WithDefaultRuntime(shimRuntime),
 		client.WithDialOpts([]grpc.DialOption{
 			grpc.WithTransportCredentials(insecure.NewCredentials()),

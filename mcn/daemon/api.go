@@ -19,7 +19,7 @@ func wireTokens(n *node) error {
 }
 
 func wireUsage(n *node) error {
-	n.usage = &usage.Collector{Store: n.store, MemberID: n.id, Peers: n.peers, Log: n.log}
+	n.usage = &usage.Collector{Store: n.store, MemberID: n.id, Measure: n.kubelet.Usage, Peers: n.peers, Log: n.log}
 	n.peerMux.Handle("GET "+usage.Path, n.usage)
 	return nil
 }
@@ -27,7 +27,7 @@ func wireUsage(n *node) error {
 func wireAPI(n *node) error {
 	// Kubernetes' stream libraries call every client that hangs up an error. Real failures reach the client.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-	streams := &podstream.Router{Store: n.store, NodeName: n.name, Peers: n.peers, Log: n.log}
+	streams := &podstream.Router{Store: n.store, NodeName: n.name, Kubelet: n.kubelet, Peers: n.peers, Log: n.log}
 	n.peerMux.Handle(podstream.PeerPattern, streams)
 	server := apiserver.New(apiserver.Config{
 		Store: n.store, Auth: auth.Authenticator{Identify: n.identify, Issuer: n.tokens}, Streams: streams, Usage: n.usage,

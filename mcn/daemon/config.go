@@ -48,6 +48,7 @@ type Config struct {
 	LogLevel slog.Level `yaml:"logLevel"`
 
 	Images images.Config `yaml:"images"`
+	Pods   PodsConfig    `yaml:"pods"`
 }
 
 // DefaultConfig is the configuration of an mcnd with no flags.

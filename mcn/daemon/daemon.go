@@ -30,6 +30,7 @@ var parts = []func(*node) error{
 	wireTokens,
 
 	// kubelet
+	wireKubelet,
 
 	// usage
 	wireUsage,

@@ -23,6 +23,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/auth"
 	"github.com/micro-cloud-node/mcn/mcn/containerd"
 	"github.com/micro-cloud-node/mcn/mcn/images"
+	"github.com/micro-cloud-node/mcn/mcn/kubelet"
 	"github.com/micro-cloud-node/mcn/mcn/podnet"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
@@ -70,6 +71,7 @@ type node struct {
 	tokens *auth.Issuer
 
 	// kubelet
+	kubelet *kubelet.Kubelet
 
 	// usage
 	usage *usage.Collector

@@ -15,3 +15,6 @@ func wireRuntime(n *node) (err error) {
 	n.run("containerd monitor", func(ctx context.Context) error { return n.runtime.Monitor(ctx, gate) })
 	return nil
 }
+
+// PauseIfAsked never returns in a copy of mcnd that was started to hold a pod's process namespace open.
+func PauseIfAsked() { containerd.PauseIfAsked() }

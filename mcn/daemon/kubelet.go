@@ -1,0 +1,79 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/lb/dns"
+	"github.com/micro-cloud-node/mcn/mcn/host"
+	"github.com/micro-cloud-node/mcn/mcn/images"
+	"github.com/micro-cloud-node/mcn/mcn/kubelet"
+	"github.com/micro-cloud-node/mcn/mcn/kubelet/volumes"
+)
+
+// PodsConfig is the configuration file's section on pods. Zero stands for the default.
+type PodsConfig struct {
+	// MaxLogSize is what is kept of the output of each run of a container.
+	MaxLogSize Quantity `yaml:"maxLogSize"`
+	// MaxProcesses counts the processes and threads of one pod.
+	MaxProcesses uint16 `yaml:"maxProcesses"`
+}
+
+const (
+	defaultMaxLogSize   = 10 << 20
+	defaultMaxProcesses = 4096
+	podMemoryDir        = "/run/mcn/pods"
+	// daemonMemory is kept from pods, whatever their limits, for mcnd, containerd and the system.
+	daemonMemory = 256 << 20
+)
+
+func wireKubelet(n *node) error {
+	machine, err := host.Describe()
+	if err != nil {
+		return err
+	}
+	memory := machine.Memory.Value()
+	if err := errors.Join(volumes.MountMemory(podMemoryDir), n.runtime.LimitPods(max(memory-daemonMemory, memory/2))); err != nil {
+		return err
+	}
+	n.kubelet, err = kubelet.New(kubelet.Config{
+		NodeName: n.name, Address: n.config.Advertise, Store: n.store, Synced: n.synced,
+		Runtime: n.runtime, Access: n.runtime, Images: explainedImages{n.images}, Network: n.podnet, Tokens: n.tokens,
+		Withdraw: n.proxy.Withdraw, ResolvConf: n.dns.ResolvConf, DNSDomain: dns.Domain, CA: n.caPEM,
+		DiskDir: filepath.Join(n.config.DataDir, "pods"), MemoryDir: podMemoryDir, SeccompDir: filepath.Join(n.config.DataDir, "seccomp"),
+		MaxLogBytes:  cmp.Or(n.config.Pods.MaxLogSize.value.Value(), defaultMaxLogSize),
+		MaxProcesses: int64(cmp.Or(n.config.Pods.MaxProcesses, defaultMaxProcesses)), Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.run("kubelet", n.kubelet.Run)
+	n.run("container logs", n.kubelet.RunLogs)
+	n.onRemoved(n.kubelet.Leave)
+	return nil
+}
+
+// explainedImages gives the image service's errors the reasons that a container's status has for them.
+type explainedImages struct{ *images.Service }
+
+func (i explainedImages) Ensure(ctx context.Context, pod *corev1.Pod, c *corev1.Container, pulling func()) (name, imageID string, err error) {
+	name, imageID, err = i.Service.Ensure(ctx, pod, c, pulling)
+	switch {
+	case errors.Is(err, images.ErrNeverPull):
+		err = reasonedError{err, "ErrImageNeverPull"}
+	case errors.Is(err, images.ErrInvalidName):
+		err = reasonedError{err, "InvalidImageName"}
+	}
+	return name, imageID, err
+}
+
+type reasonedError struct {
+	error
+	reason string
+}
+
+func (e reasonedError) Reason() string { return e.reason }
