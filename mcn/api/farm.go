@@ -55,6 +55,8 @@ type FarmSpec struct {
 	Cloud *Backend `json:"cloud,omitempty"`
 	// Balancer puts the MCNs behind one address.
 	Balancer *Backend `json:"balancer,omitempty"`
+	// ACME obtains and renews a certificate for each TLS host of an Ingress that has no Secret.
+	ACME *ACME `json:"acme,omitempty"`
 }
 
 // Default fills in the numbers that are not set.

@@ -45,6 +45,7 @@ var parts = []func(*node) error{
 	wireBalancer,
 
 	// ingress
+	wireIngress,
 
 	// api
 	wireAPI,

@@ -21,6 +21,10 @@ const (
 	maxMessage = 1024
 	// maxNamePrefix leaves room in an object name for the hash.
 	maxNamePrefix = 236
+
+	// labelLasting marks the Events of WarnOnce, which come back when they are pruned. Were there as many as are kept, that would never end.
+	labelLasting = "mcn.io/lasting"
+	maxLasting   = maxKept / 2
 )
 
 // Normal records something that happened to an object as intended.
@@ -33,10 +37,21 @@ func Warning(d *state.Draft, about state.Object, reason, message string) {
 	record(d, about, corev1.EventTypeWarning, reason, message)
 }
 
-// Recorded reports whether an equal Event is stored.
-func Recorded(r state.Reader, about state.Object, reason, message string) bool {
-	namespace, name := place(about, reason, message)
-	return r.Entry(r.Schema().TypeOf(&corev1.Event{}), namespace, name) != nil
+// WarnOnce records a warning unless an equal one is stored. It lets a planner tell of a lasting fault and still come to rest.
+func WarnOnce(d *state.Draft, about state.Object, reason, message string) {
+	kind := d.Schema().TypeOf(&corev1.Event{})
+	if namespace, name := place(about, reason, message); d.Entry(kind, namespace, name) != nil {
+		return
+	}
+	lasting := 0
+	for entry := range d.Entries(kind, "") {
+		if _, is := entry.Meta().GetLabels()[labelLasting]; is {
+			lasting++
+		}
+	}
+	if lasting < maxLasting {
+		record(d, about, corev1.EventTypeWarning, reason, message).Labels = map[string]string{labelLasting: ""}
+	}
 }
 
 // place gives equal Events the same name.
@@ -48,7 +63,7 @@ func place(about state.Object, reason, message string) (namespace, name string) 
 
 // record raises the count of an equal Event where there is one. Every call is a
 // write, so a planner records an Event only along with the change that it tells of.
-func record(d *state.Draft, about state.Object, severity, reason, message string) {
+func record(d *state.Draft, about state.Object, severity, reason, message string) *corev1.Event {
 	namespace, name := place(about, reason, message)
 	if len(message) > maxMessage {
 		message = strings.ToValidUTF8(message[:maxMessage], "")
@@ -73,6 +88,7 @@ func record(d *state.Draft, about state.Object, severity, reason, message string
 	event.Count++
 	event.LastTimestamp = now
 	d.Put(event, reason)
+	return event
 }
 
 // Prune drops Events that are over an hour old, and the oldest beyond a thousand.

@@ -8,6 +8,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
 const (
@@ -50,10 +52,11 @@ func EndpointSlice(slice *discoveryv1.EndpointSlice) []string {
 	return w
 }
 
-// Ingress warns of backends that are not Services.
+// Ingress warns of other controllers' classes and annotations, and of backends that are not Services.
 func Ingress(ingress *networkingv1.Ingress) []string {
 	const why = "only a Service can be a backend"
 	var w warnings
+	w.ingressAnnotations(ingress)
 	fallback := ingress.Spec.DefaultBackend
 	w.ignore(fallback != nil && fallback.Resource != nil, specPath.Child("defaultBackend", "resource"), why)
 	for i, rule := range ingress.Spec.Rules {
@@ -67,9 +70,10 @@ func Ingress(ingress *networkingv1.Ingress) []string {
 	return w
 }
 
-// IngressClass warns of parameters.
+// IngressClass warns of parameters, and of another controller.
 func IngressClass(class *networkingv1.IngressClass) []string {
 	var w warnings
+	w.ignore(class.Spec.Controller != api.IngressController, specPath.Child("controller"), "the built-in ingress serves every class")
 	w.ignore(class.Spec.Parameters != nil, specPath.Child("parameters"), "MCN's ingress takes no parameters")
 	return w
 }

@@ -1,6 +1,9 @@
 package validate
 
 import (
+	"crypto/x509"
+	"net/mail"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -28,7 +31,21 @@ func Farm(farm, _ *api.Farm) field.ErrorList {
 	f.child("joinTimeout").assert(spec.JoinTimeout.Duration > 0, spec.JoinTimeout, "must be positive")
 	backend(f.child("cloud"), spec.Cloud)
 	backend(f.child("balancer"), spec.Balancer)
+	acme(f.child("acme"), spec.ACME)
 	return f.faults()
+}
+
+func acme(f at, account *api.ACME) {
+	if account == nil {
+		return
+	}
+	if f.child("directory").need(account.Directory != "") {
+		directory, err := url.Parse(account.Directory)
+		f.child("directory").assert(err == nil && directory.Scheme == "https" && directory.Host != "", account.Directory, "must be an https URL")
+	}
+	address, err := mail.ParseAddress(account.Email)
+	f.child("email").assert(account.Email == "" || (err == nil && address.Address == account.Email), account.Email, "must be an address such as admin@example.com")
+	f.child("caBundle").assert(account.CABundle == "" || x509.NewCertPool().AppendCertsFromPEM([]byte(account.CABundle)), field.OmitValueType{}, "must hold a certificate in PEM")
 }
 
 func quantity(f at, value *resource.Quantity, least string) {

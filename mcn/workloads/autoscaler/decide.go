@@ -152,7 +152,7 @@ func (c *decision) propose(current int32, selector string) (replicas int32, metr
 
 func (c *decision) fault(kind autoscalingv2.HorizontalPodAutoscalerConditionType, reason string, err error) {
 	c.set(kind, false, reason, err.Error())
-	control.WarnOnce(c.d, c.hpa, reason, err.Error())
+	events.WarnOnce(c.d, c.hpa, reason, err.Error())
 }
 
 func (c *decision) set(kind autoscalingv2.HorizontalPodAutoscalerConditionType, holds bool, reason, message string) {

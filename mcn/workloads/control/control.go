@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -79,14 +78,6 @@ func DropFinalizer(d *state.Draft, obj state.Object, finalizer, reason string) {
 		return
 	}
 	d.Put(obj, reason)
-}
-
-// WarnOnce records a warning unless the same one is on record. It lets a planner
-// tell of a lasting fault and still come to rest.
-func WarnOnce(d *state.Draft, about state.Object, reason, message string) {
-	if !events.Recorded(d, about, reason, message) {
-		events.Warning(d, about, reason, message)
-	}
 }
 
 // Hash names a version of a pod template. Raising collisions gives another name.

@@ -76,7 +76,7 @@ func (t *timer) fire() {
 	spec := &t.cron.Spec
 	timetable, err := parse(spec.Schedule, ptr.Deref(spec.TimeZone, "UTC"))
 	if err != nil {
-		control.WarnOnce(t.d, t.cron, "UnparseableSchedule", err.Error())
+		events.WarnOnce(t.d, t.cron, "UnparseableSchedule", err.Error())
 		return
 	}
 	due, next := timetable.around(ptr.Deref(t.status.LastScheduleTime, t.cron.CreationTimestamp).Time, t.d.Now)
@@ -95,7 +95,7 @@ func (t *timer) fire() {
 	}
 	_, err = registry.Create(t.d, run, "due at "+when)
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		control.WarnOnce(t.d, t.cron, "FailedCreate", "Error creating job: "+err.Error())
+		events.WarnOnce(t.d, t.cron, "FailedCreate", "Error creating job: "+err.Error())
 		return
 	}
 	t.status.LastScheduleTime = new(metav1.NewTime(due))

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
@@ -55,7 +56,7 @@ func Plan(d *state.Draft) {
 			f.reconcile(nodes, pods.Claim(d, set, set.Spec.Selector))
 		}
 		if f.failure != nil {
-			control.WarnOnce(d, set, "FailedCreate", f.failure.Error())
+			events.WarnOnce(d, set, "FailedCreate", f.failure.Error())
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
@@ -125,7 +126,7 @@ func workloadOf(r state.Reader, pod *corev1.Pod) (types.UID, int32) {
 // Move deletes a pod of a draining MCN if the budgets allow it, and otherwise records which one does not.
 func Move(d *state.Draft, pod *corev1.Pod, reason string) bool {
 	if budget := blocker(d, pod); budget != nil {
-		control.WarnOnce(d, pod, "DrainBlocked", "PodDisruptionBudget "+budget.Name+" keeps this pod on "+pod.Spec.NodeName)
+		events.WarnOnce(d, pod, "DrainBlocked", "PodDisruptionBudget "+budget.Name+" keeps this pod on "+pod.Spec.NodeName)
 		return false
 	}
 	control.Delete(d, pod, reason)

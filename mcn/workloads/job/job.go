@@ -93,7 +93,7 @@ func (r *run) reconcile(pods []*corev1.Pod) {
 	if verdict := r.verdict(); verdict != nil {
 		r.conclude(verdict)
 	} else if err := r.staff(); err != nil {
-		control.WarnOnce(r.d, r.job, "FailedCreate", "Error creating: "+err.Error())
+		events.WarnOnce(r.d, r.job, "FailedCreate", "Error creating: "+err.Error())
 	}
 	control.Report(r.d, r.job, r.created, r.deleted)
 	r.report()

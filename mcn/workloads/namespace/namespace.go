@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
@@ -49,7 +50,7 @@ func Furnish(caPEM []byte) func(*state.Draft) {
 
 func create(d *state.Draft, namespace *corev1.Namespace, obj state.Object) {
 	if _, err := registry.Create(d, obj, "every namespace has one"); err != nil {
-		control.WarnOnce(d, namespace, "FailedCreate", err.Error())
+		events.WarnOnce(d, namespace, "FailedCreate", err.Error())
 	}
 }
 

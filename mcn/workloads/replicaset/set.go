@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
@@ -46,7 +47,7 @@ func (s *set) reconcile(selector *metav1.LabelSelector) (now counts, failure str
 	control.Report(s.d, s.owner, s.created, s.deleted)
 	if err != nil {
 		failure = err.Error()
-		control.WarnOnce(s.d, s.owner, failedCreate, "Error creating: "+failure)
+		events.WarnOnce(s.d, s.owner, failedCreate, "Error creating: "+failure)
 	}
 	return s.count(), failure
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
@@ -60,7 +61,7 @@ func Plan(d *state.Draft) {
 			return g.ordinal(pod) >= 0 && lookup.Selected(set.Spec.Selector, pod.Labels)
 		})
 		if err := g.reconcile(owned, revisions.Claim(d, set, set.Spec.Selector)); err != nil {
-			control.WarnOnce(d, set, "FailedCreate", err.Error())
+			events.WarnOnce(d, set, "FailedCreate", err.Error())
 		}
 	}
 }

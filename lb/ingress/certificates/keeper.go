@@ -1,0 +1,202 @@
+package certificates
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+const (
+	// Authorities limit failed validations, so each retry waits four times as long as the last.
+	firstRetry = 10 * time.Second
+	lastRetry  = 4 * time.Hour
+	// longestSleep bounds the harm of a clock that is set while the keeper sleeps.
+	longestSleep = 12 * time.Hour
+)
+
+// need is one Secret, and all the hosts and Ingresses that use it.
+type need struct {
+	Ref
+	hosts     []string
+	ingresses []*networkingv1.Ingress
+}
+
+// attempt is when an order may next be placed.
+type attempt struct {
+	// terms are what was asked for, and of whom. Other terms may be tried at once.
+	terms string
+	next  time.Time
+	wait  time.Duration
+}
+
+type keeper struct {
+	store    *store.Store
+	keys     Cache
+	attempts map[Ref]attempt
+}
+
+// Keep obtains and renews certificates, and records on each Ingress what is wrong with its Secrets. It must
+// run on the leading MCN alone, which is what makes one certificate serve the whole farm.
+func Keep(ctx context.Context, s *store.Store) error {
+	k := &keeper{store: s, attempts: map[Ref]attempt{}}
+	var seen *state.View
+	var alarm <-chan time.Time
+	for {
+		view, changed := s.Watch()
+		if view.Differs(seen, &networkingv1.Ingress{}, &corev1.Secret{}, &api.Farm{}) {
+			next, err := k.tendAll(ctx, view)
+			if err != nil {
+				return err
+			}
+			if alarm = nil; !next.IsZero() {
+				alarm = time.After(min(time.Until(next), longestSleep))
+			}
+		}
+		seen = view
+		select {
+		case <-changed:
+		case <-alarm:
+			seen = nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// needs leaves out an Ingress that has no address, since an authority could not reach it.
+func needs(r state.Reader) map[Ref]*need {
+	all := map[Ref]*need{}
+	for _, ingress := range state.List[*networkingv1.Ingress](r, "") {
+		if len(ingress.Status.LoadBalancer.Ingress) == 0 {
+			continue
+		}
+		for ref, hosts := range Of(ingress) {
+			if all[ref] == nil {
+				all[ref] = &need{Ref: ref}
+			}
+			n := all[ref]
+			n.hosts, n.ingresses = slices.Compact(slices.Sorted(slices.Values(append(n.hosts, hosts...)))), append(n.ingresses, ingress)
+		}
+	}
+	return all
+}
+
+// tendAll returns when there is next something to do, or the zero time.
+func (k *keeper) tendAll(ctx context.Context, view *state.View) (next time.Time, err error) {
+	all := needs(view)
+	k.keys.Prune(view)
+	maps.DeleteFunc(k.attempts, func(ref Ref, _ attempt) bool { return all[ref] == nil })
+	for _, n := range all {
+		at, err := k.tend(ctx, view, n)
+		if err != nil {
+			return time.Time{}, err
+		}
+		if next.IsZero() || (!at.IsZero() && at.Before(next)) {
+			next = at
+		}
+	}
+	return next, nil
+}
+
+func (k *keeper) tend(ctx context.Context, view *state.View, n *need) (time.Time, error) {
+	authority := lookup.Farm(view).Spec.ACME
+	due, fault := k.due(view, n, authority)
+	switch {
+	case fault != nil:
+		return time.Time{}, k.warn(ctx, n, "NoCertificate", fault)
+	case due.IsZero() || due.After(time.Now()):
+		return due, nil
+	}
+	last := k.attempts[n.Ref]
+	if terms := fmt.Sprint(n.hosts, *authority); last.terms != terms {
+		last = attempt{terms: terms}
+	} else if last.next.After(time.Now()) {
+		return last.next, nil
+	}
+	err := k.obtain(ctx, n, authority)
+	if last.wait = min(max(4*last.wait, firstRetry), lastRetry); err == nil {
+		last.wait = firstRetry
+	} else {
+		err = k.warn(ctx, n, "CertificateFailed", fmt.Errorf("no certificate for %s yet; the next try is in %s: %w", strings.Join(n.hosts, ", "), last.wait, err))
+	}
+	last.next = time.Now().Add(last.wait)
+	k.attempts[n.Ref] = last
+	return last.next, err
+}
+
+// due is when to order a certificate: never for a Secret that a user made, and otherwise when a third of its life is left.
+func (k *keeper) due(view *state.View, n *need, authority *api.ACME) (time.Time, error) {
+	secret := state.Get[*corev1.Secret](view, n.Namespace, n.Name)
+	certificate, unusable := k.keys.Get(view, n.Ref)
+	switch {
+	case secret != nil && (authority == nil || !issued(secret)):
+		return time.Time{}, unusable
+	case authority == nil:
+		return time.Time{}, fmt.Errorf("there is no Secret %s: create it, or name an ACME account in the Farm", n.Name)
+	case slices.ContainsFunc(n.hosts, func(host string) bool { return host == "" || host[0] == '*' }):
+		return time.Time{}, fmt.Errorf("ACME's HTTP challenge cannot prove a wildcard or an unnamed host: create Secret %s yourself", n.Name)
+	case secret == nil || unusable != nil || secret.Annotations[api.AnnotationACME] != authority.Directory,
+		slices.ContainsFunc(n.hosts, func(host string) bool { return certificate.Leaf.VerifyHostname(host) != nil }):
+		return time.Now(), nil
+	}
+	leaf := certificate.Leaf
+	return leaf.NotAfter.Add(-leaf.NotAfter.Sub(leaf.NotBefore) / 3), nil
+}
+
+func issued(secret *corev1.Secret) bool { return secret.Annotations[api.AnnotationACME] != "" }
+
+func (k *keeper) obtain(ctx context.Context, n *need, authority *api.ACME) error {
+	account, err := accountKey(ctx, k.store)
+	if err != nil {
+		return err
+	}
+	data, err := order(ctx, authority, account, n.hosts)
+	if err != nil {
+		return err
+	}
+	return k.store.Update(ctx, func(d *state.Draft) error {
+		secret, write := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: n.Namespace, Name: n.Name}, Type: corev1.SecretTypeTLS}, registry.Create
+		if old := state.Get[*corev1.Secret](d, n.Namespace, n.Name); old != nil {
+			if !issued(old) {
+				return errors.New("someone made the Secret meanwhile")
+			}
+			secret, write = state.Edit(old), registry.Update
+		}
+		secret.Data = data
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, api.AnnotationACME, authority.Directory)
+		for _, ingress := range n.ingresses {
+			events.Normal(d, ingress, "CertificateIssued", fmt.Sprintf("Secret %s has a new certificate for %s", n.Name, strings.Join(n.hosts, ", ")))
+		}
+		_, err := write(d, secret, "a certificate was issued")
+		return err
+	})
+}
+
+func (k *keeper) warn(ctx context.Context, n *need, reason string, fault error) error {
+	record := func(d *state.Draft) error {
+		for _, ingress := range n.ingresses {
+			events.WarnOnce(d, ingress, reason, fault.Error())
+		}
+		return nil
+	}
+	// Most runs find the warning on record, and need not ask the ledger.
+	if trial := store.Draft(k.store.View()); record(trial) == nil && len(trial.Actions()) == 0 {
+		return nil
+	}
+	return k.store.Update(ctx, record)
+}

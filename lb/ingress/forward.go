@@ -1,0 +1,119 @@
+package ingress
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+
+	"github.com/micro-cloud-node/mcn/lb/ingress/certificates"
+)
+
+// maxAttempts is how many endpoints one request may try.
+const maxAttempts = 3
+
+// ServeHTTP answers one request by the present routes.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// A balancer cannot move a connection that is kept alive, so its client must.
+	if s.leaving.Load() && !upgrades(r) {
+		w.Header().Set("Connection", "close")
+	}
+	t, host, path := s.table.Load(), hostOf(r.Host), clean(r.URL.Path)
+	if certificates.Answer(w, s.config.Store.View(), path, t.secrets[host]) {
+		return
+	}
+	// A pod must not read another path out of a request than the one that routed it.
+	if path != r.URL.Path && strings.Contains(r.URL.Path+"/", "/../") {
+		r.URL.Path, r.URL.RawPath = path, ""
+	}
+	switch route := t.find(host, path); {
+	case r.Method == http.MethodConnect:
+		http.Error(w, "CONNECT is not served", http.StatusMethodNotAllowed)
+	case route == nil:
+		http.Error(w, "no Ingress serves this host and path", http.StatusNotFound)
+	case route.refused:
+		http.Error(w, "this Ingress is not served: it asks for authentication or an allow-list that MCN cannot enforce", http.StatusForbidden)
+	case route.redirect && r.TLS == nil:
+		http.Redirect(w, r, "https://"+host+r.URL.RequestURI(), http.StatusPermanentRedirect)
+	case route.backend == nil:
+		s.fail(w, r, errNoPod)
+	default:
+		proxy := httputil.ReverseProxy{Rewrite: rewrite, Transport: trip{s, route.backend}, BufferPool: buffers{}, ErrorHandler: s.fail, ErrorLog: s.chatter}
+		proxy.ServeHTTP(w, r)
+	}
+}
+
+func upgrades(r *http.Request) bool { return len(r.Header["Upgrade"]) > 0 }
+
+func isGRPC(r *http.Request) bool {
+	rest, has := strings.CutPrefix(r.Header.Get("Content-Type"), "application/grpc")
+	return has && r.ProtoMajor == 2 && !strings.HasPrefix(rest, "-web")
+}
+
+// rewrite tells the pod about the client, and drops what the client says of itself, which anyone can forge.
+func rewrite(r *httputil.ProxyRequest) {
+	header := r.Out.Header
+	for name := range header {
+		if strings.HasPrefix(name, "X-Forwarded-") || strings.HasPrefix(name, "X_forwarded_") {
+			delete(header, name)
+		}
+	}
+	client, _, _ := net.SplitHostPort(r.In.RemoteAddr)
+	scheme, port := "http", "80"
+	if r.In.TLS != nil {
+		scheme, port = "https", "443"
+	}
+	if colon := strings.LastIndexByte(r.In.Host, ':'); colon > strings.LastIndexByte(r.In.Host, ']') {
+		port = r.In.Host[colon+1:]
+	}
+	header["X-Forwarded-For"], header["X-Real-Ip"] = []string{client}, []string{client}
+	header["X-Forwarded-Host"], header["X-Forwarded-Proto"], header["X-Forwarded-Port"] = []string{r.In.Host}, []string{scheme}, []string{port}
+	r.Out.URL.RawQuery = r.In.URL.RawQuery
+}
+
+func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if errors.Is(err, errNoPod) {
+		http.Error(w, "the Service has no ready pod", http.StatusServiceUnavailable)
+		return
+	}
+	s.config.Log.Debug("a request through the ingress failed", slog.String("host", r.Host), slog.Any("error", err))
+	http.Error(w, "the pod did not answer", http.StatusBadGateway)
+}
+
+// trip sends requests to a backend's endpoints in turn.
+type trip struct {
+	server  *Server
+	backend *backend
+}
+
+// RoundTrip moves on to the next endpoint when one takes no connection, since nothing was sent to it.
+func (t trip) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Body != nil {
+		r.Body = io.NopCloser(r.Body) // a failed attempt must not close it
+	}
+	turn := t.backend.turn.Add(1)
+	for attempt := uint64(0); ; attempt++ {
+		p := t.server.poolOf(t.backend)
+		n := uint64(len(p.upstreams))
+		if n == 0 {
+			return nil, errNoPod
+		}
+		response, err := p.upstreams[(turn+attempt)%n].roundTrip(r, (p.http2 || isGRPC(r)) && !upgrades(r))
+		if !errors.Is(err, errDial) || attempt+1 >= min(n, maxAttempts) {
+			return response, err
+		}
+	}
+}
+
+const bufferSize = 32 << 10
+
+var spareBuffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+type buffers struct{}
+
+func (buffers) Get() []byte  { return spareBuffers.Get().(*[bufferSize]byte)[:] }
+func (buffers) Put(b []byte) { spareBuffers.Put((*[bufferSize]byte)(b)) }

@@ -1,0 +1,211 @@
+// Package ingress serves Ingresses on ports 80 and 443 of an MCN, straight to the pods behind their Services.
+package ingress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/micro-cloud-node/mcn/lb/ingress/certificates"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+)
+
+const (
+	httpPort, httpsPort = 80, 443
+
+	maxHeaderBytes = 64 << 10
+	headerPatience = 30 * time.Second
+	idlePatience   = 10 * time.Minute
+	// closePatience is how long requests may finish once the ports are closed.
+	closePatience = 3 * time.Second
+)
+
+// Endpoints is the pod proxy's knowledge of Services.
+type Endpoints interface {
+	// Endpoints lists where new connections to a Service's port may go, until the channel is closed.
+	Endpoints(namespace, service, portName string) ([]netip.AddrPort, <-chan struct{})
+}
+
+// Config is what an ingress needs.
+type Config struct {
+	NodeName  string
+	Store     *store.Store
+	Endpoints Endpoints
+	// ClusterDomain ends the DNS names of Services.
+	ClusterDomain string
+	// Blocked are the ranges that no backend may be in. The ingress dials from the host, which reaches more than a pod may.
+	Blocked []netip.Prefix
+	// Listen opens one of the two ports.
+	Listen func(port int) (net.Listener, error)
+	Log    *slog.Logger
+}
+
+// Server is one MCN's ingress.
+type Server struct {
+	config Config
+	table  atomic.Pointer[table]
+	keys   certificates.Cache
+	// chatter takes what net/http has to say of clients and pods that misbehave.
+	chatter *log.Logger
+	// leaving is set while this MCN is being taken out of the balancer.
+	leaving atomic.Bool
+}
+
+// New prepares an ingress, and opens nothing.
+func New(config Config) *Server {
+	s := &Server{config: config, chatter: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug)}
+	s.table.Store(&table{})
+	return s
+}
+
+// Run serves whenever the farm has an Ingress, and keeps the ports closed while it has none.
+func (s *Server) Run(ctx context.Context) error {
+	for seen := (*state.View)(nil); ; {
+		view, changed := s.config.Store.Watch()
+		if view.Differs(seen, &networkingv1.Ingress{}) && wanted(view) {
+			if err := s.serve(ctx); err != nil {
+				return err
+			}
+		}
+		seen = view
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func wanted(r state.Reader) bool {
+	for range r.Entries(r.Schema().TypeOf(&networkingv1.Ingress{}), "") {
+		return true
+	}
+	return false
+}
+
+// serve returns when the last Ingress is gone.
+func (s *Server) serve(ctx context.Context) error {
+	seen := s.config.Store.View()
+	s.follow(seen, nil)
+	server := s.httpServer()
+	defer s.shutDown(ctx, server)
+	failed := make(chan error, 2)
+	if err := s.open(server, failed); err != nil {
+		s.warn(ctx, err)
+		return err
+	}
+	for {
+		view, changed := s.config.Store.Watch()
+		if !wanted(view) {
+			return nil
+		}
+		s.follow(view, seen)
+		seen = view
+		_, moved := s.config.Endpoints.Endpoints("", "", "")
+		for _, b := range s.table.Load().backends {
+			if b.pool.Load() != nil {
+				s.poolOf(b)
+			}
+		}
+		select {
+		case <-changed:
+		case <-moved:
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (s *Server) follow(view, seen *state.View) {
+	if view.Differs(seen, &networkingv1.Ingress{}) {
+		s.use(newTable(view, s.table.Load()))
+	}
+	if view.Differs(seen, &corev1.Secret{}) {
+		s.keys.Prune(view)
+	}
+	if node := state.Get[*corev1.Node](view, "", s.config.NodeName); node != nil {
+		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
+		s.leaving.Store(excluded)
+	}
+}
+
+func (s *Server) use(next *table) {
+	for key, b := range s.table.Swap(next).backends {
+		if next.backends[key] == nil {
+			b.pool.Load().retire(nil)
+		}
+	}
+}
+
+func (s *Server) httpServer() *http.Server {
+	server := &http.Server{
+		Handler: s, Protocols: new(http.Protocols), MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerPatience, IdleTimeout: idlePatience,
+		TLSConfig: &tls.Config{GetCertificate: s.certificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}},
+		ErrorLog:  s.chatter,
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	return server
+}
+
+func (s *Server) open(server *http.Server, failed chan<- error) error {
+	plain, err := s.config.Listen(httpPort)
+	if err != nil {
+		return fmt.Errorf("open port %d for Ingresses: %w", httpPort, err)
+	}
+	secure, err := s.config.Listen(httpsPort)
+	if err != nil {
+		return errors.Join(fmt.Errorf("open port %d for Ingresses: %w", httpsPort, err), plain.Close())
+	}
+	go func() { failed <- server.Serve(plain) }()
+	go func() { failed <- server.ServeTLS(secure, "", "") }()
+	return nil
+}
+
+func (s *Server) shutDown(ctx context.Context, server *http.Server) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closePatience)
+	defer cancel()
+	if server.Shutdown(ctx) != nil {
+		_ = server.Close()
+	}
+	s.use(&table{})
+}
+
+// warn puts a fault where the owner of an Ingress looks. The supervisor logs it in any case.
+func (s *Server) warn(ctx context.Context, fault error) {
+	_ = s.config.Store.Update(ctx, func(d *state.Draft) error {
+		for _, ingress := range state.List[*networkingv1.Ingress](d, "") {
+			events.WarnOnce(d, ingress, "PortInUse", s.config.NodeName+" cannot "+fault.Error())
+		}
+		return nil
+	})
+}
+
+// certificate reads the present Secret at each handshake, so a new one is used at once.
+func (s *Server) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	view, t := s.config.Store.View(), s.table.Load()
+	for _, host := range candidates(hostOf(hello.ServerName)) {
+		for _, ref := range t.secrets[host] {
+			if certificate, _ := s.keys.Get(view, ref); certificate != nil {
+				return certificate, nil
+			}
+		}
+	}
+	return certificates.Placeholder()
+}

@@ -1,0 +1,184 @@
+package ingress
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
+)
+
+// rig is an ingress on loopback, whose pods are servers in this process.
+type rig struct {
+	t      testing.TB
+	store  *store.Store
+	server *Server
+	client *http.Client
+
+	mu        sync.Mutex
+	ports     map[int]string
+	endpoints map[string][]netip.AddrPort
+	changed   chan struct{}
+}
+
+func newRig(t testing.TB, blocked ...netip.Prefix) *rig {
+	r := &rig{t: t, ports: map[int]string{}, endpoints: map[string][]netip.AddrPort{}, changed: make(chan struct{})}
+	r.store, _ = storetest.New(t)
+	r.server = New(Config{NodeName: "a", Store: r.store, Endpoints: r, ClusterDomain: "cluster.local", Blocked: blocked, Listen: r.listen, Log: slog.New(slog.DiscardHandler)})
+	transport := &http.Transport{DialContext: r.dial, ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, MaxIdleConnsPerHost: 64}
+	r.client = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := r.server.Run(t.Context()); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Cleanup(running.Wait)
+	t.Cleanup(transport.CloseIdleConnections)
+	return r
+}
+
+func (r *rig) listen(port int) (net.Listener, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.ports[port] = listener.Addr().String()
+	}
+	return listener, err
+}
+
+func (r *rig) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	r.mu.Lock()
+	to := r.ports[httpPort]
+	if strings.HasSuffix(address, ":443") {
+		to = r.ports[httpsPort]
+	}
+	r.mu.Unlock()
+	return new(net.Dialer).DialContext(ctx, "tcp", to)
+}
+
+func (r *rig) Endpoints(_, service, _ string) ([]netip.AddrPort, <-chan struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.endpoints[service], r.changed
+}
+
+func (r *rig) put(obj state.Object) {
+	r.t.Helper()
+	if err := r.store.Update(r.t.Context(), func(d *state.Draft) error { d.Put(state.Edit(obj), "test"); return nil }); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func meta(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "default", Name: name} }
+
+// service makes a Service whose port 80 leads to the pods.
+func (r *rig) service(name string, pods ...*httptest.Server) {
+	r.put(&corev1.Service{ObjectMeta: meta(name), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP}}}})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endpoints[name] = nil
+	for _, pod := range pods {
+		r.endpoints[name] = append(r.endpoints[name], netip.MustParseAddrPort(pod.Listener.Addr().String()))
+	}
+	close(r.changed)
+	r.changed = make(chan struct{})
+}
+
+func (r *rig) pod(handler http.HandlerFunc, prepare ...func(*http.Server)) *httptest.Server {
+	pod := httptest.NewUnstartedServer(handler)
+	for _, f := range prepare {
+		f(pod.Config)
+	}
+	pod.Start()
+	r.t.Cleanup(pod.Close)
+	return pod
+}
+
+// named makes Services that answer with their name and the request's target.
+func (r *rig) named(names ...string) {
+	for _, name := range names {
+		r.service(name, r.pod(func(w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, name, " ", req.RequestURI) }))
+	}
+}
+
+// ingress stores an Ingress, in whose YAML "to: NAME" is short for a backend, and waits until it is served.
+func (r *rig) ingress(name, text string) {
+	r.t.Helper()
+	ingress := &networkingv1.Ingress{ObjectMeta: meta(name)}
+	text = shortBackend.ReplaceAllString(text, "service: {name: $1, port: {number: 80}}")
+	if err := yaml.UnmarshalStrict([]byte(text), ingress); err != nil {
+		r.t.Fatal(err)
+	}
+	before := r.server.table.Load()
+	r.put(ingress)
+	r.await("the Ingress is served", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.server.table.Load() != before && len(r.ports) == 2
+	})
+}
+
+var shortBackend = regexp.MustCompile(`to: (\w+)`)
+
+func (r *rig) await(what string, holds func() bool) {
+	r.t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.t.Fatalf("it never came true that %s", what)
+		}
+	}
+}
+
+// do returns the body of a 200, and otherwise the status.
+func (r *rig) do(method, url, body string, header ...string) (string, *http.Response) {
+	r.t.Helper()
+	request, err := http.NewRequestWithContext(r.t.Context(), method, url, strings.NewReader(body))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	for i := 0; i < len(header); i += 2 {
+		request.Header.Set(header[i], header[i+1])
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return fmt.Sprint(response.StatusCode), response
+	}
+	return string(answer), response
+}
+
+func (r *rig) expect(answers map[string]string) {
+	r.t.Helper()
+	for url, want := range answers {
+		if got, _ := r.do(http.MethodGet, url, ""); got != want {
+			r.t.Errorf("%s: got %q, want %q", url, got, want)
+		}
+	}
+}

@@ -1,0 +1,56 @@
+package ingress
+
+import (
+	"net"
+	"net/netip"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// PlanStatus gives each Ingress the addresses that it is served at, and says why one is not served.
+func PlanStatus(d *state.Draft) {
+	if !wanted(d) {
+		return
+	}
+	published := addresses(d)
+	for _, ingress := range state.List[*networkingv1.Ingress](d, "") {
+		status := networkingv1.IngressLoadBalancerStatus{Ingress: published}
+		if why := support.NotServed(ingress); why != "" {
+			status.Ingress = nil
+			events.WarnOnce(d, ingress, "NotServed", why)
+		}
+		if !reflect.DeepEqual(status, ingress.Status.LoadBalancer) {
+			ingress = state.Edit(ingress)
+			ingress.Status.LoadBalancer = status
+			d.Put(ingress, "its addresses changed")
+		}
+	}
+}
+
+// addresses are the balancer's or, in a farm without one, those of the MCNs that stay.
+func addresses(r state.Reader) (published []networkingv1.IngressLoadBalancerIngress) {
+	if farm := lookup.Farm(r); farm.Spec.Balancer != nil {
+		host, _, err := net.SplitHostPort(farm.Status.Balancer.APIAddress)
+		if err != nil {
+			return nil
+		}
+		if _, err := netip.ParseAddr(host); err != nil {
+			return []networkingv1.IngressLoadBalancerIngress{{Hostname: host}}
+		}
+		return []networkingv1.IngressLoadBalancerIngress{{IP: host}}
+	}
+	for _, member := range lookup.LiveMembers(r) {
+		node := state.Get[*corev1.Node](r, "", member.Spec.NodeName)
+		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded && lookup.NodeReady(node) {
+			published = append(published, networkingv1.IngressLoadBalancerIngress{IP: member.Spec.Address.String()})
+		}
+	}
+	return published
+}

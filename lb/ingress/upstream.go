@@ -1,0 +1,70 @@
+package ingress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+)
+
+const (
+	dialPatience = 2 * time.Second
+	maxIdle      = 256
+	// upstreamIdle is shorter than the 5 s after which many servers close a connection, so that a request does not cross that.
+	upstreamIdle = 4 * time.Second
+)
+
+// errDial marks a failure before any of the request was sent.
+var errDial = errors.New("cannot connect")
+
+// upstream is one endpoint, and the connections to it.
+type upstream struct {
+	address      string
+	dialer       net.Dialer
+	http1, http2 http.Transport
+}
+
+func newUpstream(address string, blocked []netip.Prefix) *upstream {
+	u := &upstream{address: address}
+	u.dialer = net.Dialer{Timeout: dialPatience, Control: func(_, resolved string, _ syscall.RawConn) error {
+		to, err := netip.ParseAddrPort(resolved)
+		if err == nil && slices.ContainsFunc(blocked, func(p netip.Prefix) bool { return p.Contains(to.Addr().Unmap()) }) {
+			err = errors.New("the address is in a blocked range")
+		}
+		return err
+	}}
+	for _, t := range []*http.Transport{&u.http1, &u.http2} {
+		t.DialContext, t.DisableCompression, t.MaxIdleConnsPerHost, t.MaxIdleConns, t.IdleConnTimeout = u.dial, true, maxIdle, maxIdle, upstreamIdle
+		t.MaxResponseHeaderBytes, t.ExpectContinueTimeout = 1<<20, time.Second
+	}
+	u.http2.Protocols = new(http.Protocols)
+	u.http2.Protocols.SetUnencryptedHTTP2(true)
+	return u
+}
+
+func (u *upstream) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	conn, err := u.dialer.DialContext(ctx, "tcp4", u.address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errDial, err)
+	}
+	return conn, nil
+}
+
+func (u *upstream) roundTrip(r *http.Request, http2 bool) (*http.Response, error) {
+	r.URL.Scheme, r.URL.Host = "http", u.address
+	if http2 {
+		return u.http2.RoundTrip(r)
+	}
+	return u.http1.RoundTrip(r)
+}
+
+// retire closes each connection as soon as it is idle.
+func (u *upstream) retire() {
+	u.http1.CloseIdleConnections()
+	u.http2.CloseIdleConnections()
+}

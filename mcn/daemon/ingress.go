@@ -1,0 +1,26 @@
+package daemon
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/micro-cloud-node/mcn/lb/dns"
+	"github.com/micro-cloud-node/mcn/lb/ingress"
+	"github.com/micro-cloud-node/mcn/lb/ingress/certificates"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+func wireIngress(n *node) error {
+	// Both of these ranges lead to the services that the host keeps to itself.
+	hostOnly := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("0.0.0.0/8")}
+	server := ingress.New(ingress.Config{
+		NodeName: n.name, Store: n.store, Endpoints: n.proxy, ClusterDomain: dns.Domain, Log: n.log,
+		Blocked: append(hostOnly, n.config.Network.blocked()...),
+		Listen:  func(port int) (net.Listener, error) { return net.Listen("tcp", fmt.Sprintf(":%d", port)) },
+	})
+	n.run("ingress", server.Run)
+	n.plan(state.Planner{Name: "ingresses", Plan: ingress.PlanStatus})
+	n.lead("certificates", certificates.Keep)
+	return nil
+}

@@ -1,0 +1,31 @@
+package support
+
+import "testing"
+
+func TestAnnotationsThatGuardAnIngress(t *testing.T) {
+	const nginx, traefik = "nginx.ingress.kubernetes.io/", "traefik.ingress.kubernetes.io/router.middlewares"
+	for _, c := range []struct {
+		key, value string
+		guards     bool
+	}{
+		{nginx + "auth-type", "basic", true},
+		{nginx + "auth-tls-verify-client", "on", true},
+		{nginx + "whitelist-source-range", "10.0.0.0/8", true},
+		{nginx + "server-snippet", "location /admin { deny all; }", true},
+		{"haproxy.org/allow-list", "10.0.0.0/8", true},
+		{"nginx.org/basic-auth-secret", "users", true},
+		{"alb.ingress.kubernetes.io/inbound-cidrs", "10.0.0.0/8", true},
+		{traefik, "default-redirect-https@kubernetescrd,default-sso@kubernetescrd", true},
+		{traefik, "default-auth-headers@kubernetescrd", true},
+		{traefik, "default-redirect-https@kubernetescrd", false},
+		{nginx + "enable-global-auth", "false", false},
+		{nginx + "cors-allow-origin", "*", false},
+		{nginx + "configuration-snippet", `add_header Access-Control-Allow-Origin "*";`, false},
+		{"example.com/author", "someone", false},
+		{"auth.example.com/team", "identity", false},
+	} {
+		if got := guarding(c.key, c.value); got != c.guards {
+			t.Errorf("%s: %q guards: %v, want %v", c.key, c.value, got, c.guards)
+		}
+	}
+}
