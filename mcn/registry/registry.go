@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -37,6 +38,7 @@ func Create(d *state.Draft, obj state.Object, reason string) (warnings []string,
 		obj.SetName(generateName(d, kind, obj))
 	}
 	initialize(d, kind, obj)
+	warnings = support.Drop(obj)
 	if err := check(d, kind, obj, nil); err != nil {
 		return nil, err
 	}
@@ -50,7 +52,7 @@ func Create(d *state.Draft, obj state.Object, reason string) (warnings []string,
 		d.Depend(namespace)
 	}
 	d.Put(obj, reason)
-	return kind.Rules.Warn(obj), nil
+	return append(warnings, kind.Rules.Warn(obj)...), nil
 }
 
 // openNamespace returns the namespace that a new object goes in, or nil for an object that names none.

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -23,6 +24,7 @@ func Update(d *state.Draft, obj state.Object, reason string) (warnings []string,
 		return nil, err
 	}
 	keepSystemFields(obj, old)
+	warnings = support.Drop(obj)
 	if kind.HasStatus {
 		status(obj).Set(status(old))
 	}
@@ -36,7 +38,7 @@ func Update(d *state.Draft, obj state.Object, reason string) (warnings []string,
 		obj.SetGeneration(old.GetGeneration() + 1)
 	}
 	replace(d, kind, obj, old, reason)
-	return kind.Rules.Warn(obj), nil
+	return append(warnings, kind.Rules.Warn(obj)...), nil
 }
 
 // UpdateStatus is Update for the status subresource. It takes the status and the annotations, and leaves the rest.

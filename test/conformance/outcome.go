@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
@@ -16,6 +17,8 @@ type Server interface {
 	// Create stores the object unless dry. Update never does.
 	Create(obj *Object, dry bool) Outcome
 	Update(obj *Object) Outcome
+	// Table is what "kubectl get" shows of a stored object.
+	Table(obj *Object) (metav1.Table, error)
 }
 
 // Outcome is a server's answer: the object as it would be stored, or why it is refused.
@@ -58,14 +61,33 @@ func Try(server Server, sample *Object) ([]Trial, error) {
 			i++
 		}
 	}
-	return trials, nil
+	shown := shownBy(server, stored.Object)
+	return append(trials, Trial{fields[0].Name, "table", shown, shown}), nil
+}
+
+// shownBy returns an object's table, without its age, in a form that compares as objects do.
+func shownBy(server Server, obj *Object) Outcome {
+	table, err := server.Table(obj)
+	if err != nil {
+		return Outcome{Refusal: err}
+	}
+	var cells []any
+	for i, column := range table.ColumnDefinitions {
+		cell := strings.ReplaceAll(fmt.Sprint(table.Rows[0].Cells[i]), string(obj.GetUID()), "UID")
+		if column.Name == "Age" {
+			cell = ""
+		}
+		cells = append(cells, fmt.Sprint(strings.ToUpper(column.Name), " ", column.Priority), shownNodePort.ReplaceAllString(cell, ":1/"))
+	}
+	return Outcome{Object: &Object{Object: map[string]any{"cells": cells}}}
 }
 
 var (
-	tokenVolume = regexp.MustCompile(`kube-api-access-\w{5}`)
-	timestamp   = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]{8}Z`)
-	clusterIP   = regexp.MustCompile(`"10\.68\.\d+\.\d+"`)
-	nodePort    = regexp.MustCompile(`("(nodePort|healthCheckNodePort)": )\d+`)
+	tokenVolume   = regexp.MustCompile(`kube-api-access-\w{5}`)
+	timestamp     = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]{8}Z`)
+	shownNodePort = regexp.MustCompile(`:3\d{4}/`)
+	clusterIP     = regexp.MustCompile(`"10\.68\.\d+\.\d+"`)
+	nodePort      = regexp.MustCompile(`("(nodePort|healthCheckNodePort)": )\d+`)
 )
 
 // Comparable prints an object without what is random, and without the differences that docs/kubernetes.md lists.

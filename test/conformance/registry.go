@@ -2,9 +2,11 @@ package conformance
 
 import (
 	"encoding/json"
-	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
@@ -47,22 +49,28 @@ func (r *Registry) Create(obj *Object, dry bool) Outcome {
 // Update implements Server.
 func (r *Registry) Update(obj *Object) Outcome { return write(r.draft(), obj, registry.Update) }
 
+// Table implements Server.
+func (r *Registry) Table(obj *Object) (metav1.Table, error) {
+	kind := KindOf(obj)
+	stored := r.view.Entry(&kind.Type, obj.GetNamespace(), obj.GetName()).Object()
+	return metav1.Table{ColumnDefinitions: kind.Columns, Rows: []metav1.TableRow{{Cells: kind.Row(stored, time.Now())}}}, nil
+}
+
+// KindOf returns the kind of a sample, which must be written in its stored version.
+func KindOf(sample *Object) *kinds.Kind {
+	return kinds.All()[slices.IndexFunc(kinds.All(), func(k *kinds.Kind) bool { return k.GVK == sample.GroupVersionKind() })]
+}
+
 func write(d *state.Draft, obj *Object, verb func(*state.Draft, state.Object, string) ([]string, error)) Outcome {
-	for _, kind := range kinds.All() {
-		if kind.GVK != obj.GroupVersionKind() {
-			continue
-		}
-		typed, answer := kind.New(), &Object{}
-		err := convert(obj, typed)
-		if err == nil {
-			_, err = verb(d, typed, "conformance")
-		}
-		if err == nil {
-			err = convert(typed, answer)
-		}
-		return Outcome{answer, err}
+	typed, answer := KindOf(obj).New(), &Object{}
+	err := convert(obj, typed)
+	if err == nil {
+		_, err = verb(d, typed, "conformance")
 	}
-	return Outcome{Refusal: fmt.Errorf("%s is not a stored kind", obj.GroupVersionKind())}
+	if err == nil {
+		err = convert(typed, answer)
+	}
+	return Outcome{answer, err}
 }
 
 func convert(from, to any) error {

@@ -13,7 +13,7 @@ import (
 func PersistentVolume() []Column[*corev1.PersistentVolume] {
 	type T = *corev1.PersistentVolume
 	return table(
-		text("Capacity", func(v T) string { return storage(v.Spec.Capacity) }),
+		text("Capacity", func(v T) string { return v.Spec.Capacity.Storage().String() }),
 		text("Access Modes", func(v T) string { return accessModes(v.Spec.AccessModes) }),
 		text("Reclaim Policy", func(v T) string { return string(v.Spec.PersistentVolumeReclaimPolicy) }),
 		text("Status", func(v T) string { return phase(v, string(v.Status.Phase)) }),
@@ -36,7 +36,12 @@ func Claim() []Column[*corev1.PersistentVolumeClaim] {
 	return table(
 		text("Status", func(c T) string { return phase(c, string(c.Status.Phase)) }),
 		text("Volume", func(c T) string { return c.Spec.VolumeName }),
-		text("Capacity", func(c T) string { return storage(c.Status.Capacity) }),
+		text("Capacity", func(c T) string {
+			if c.Spec.VolumeName == "" {
+				return ""
+			}
+			return c.Status.Capacity.Storage().String()
+		}),
 		text("Access Modes", func(c T) string { return accessModes(c.Status.AccessModes) }),
 		text("StorageClass", func(c T) string { return valueOf(c.Spec.StorageClassName) }),
 		text("VolumeAttributesClass", func(c T) string { return shown(c.Spec.VolumeAttributesClassName, unset) }),
@@ -67,13 +72,6 @@ func phase(obj metav1.Object, phase string) string {
 		return "Terminating"
 	}
 	return phase
-}
-
-func storage(list corev1.ResourceList) string {
-	if size, set := list[corev1.ResourceStorage]; set {
-		return size.String()
-	}
-	return ""
 }
 
 func accessModes(modes []corev1.PersistentVolumeAccessMode) string {

@@ -122,3 +122,15 @@ func TestADeploymentIsWarnedOnlyOfWhatItAsksFor(t *testing.T) {
 		}
 	}
 }
+
+func TestAnImageVolumeIsDroppedWithAWarning(t *testing.T) {
+	var d appsv1.Deployment
+	const manifest = `spec: {template: {spec: {volumes: [{name: a}, {name: b, image: {}}], containers: [{volumeMounts: [{name: b}, {name: a}]}]}}}`
+	if err := yaml.UnmarshalStrict([]byte(manifest), &d); err != nil {
+		t.Fatal(err)
+	}
+	got, spec := Drop(&d), d.Spec.Template.Spec
+	if len(got) != 1 || !strings.HasPrefix(got[0], "spec.template.spec.volumes[1].image: ") || len(spec.Volumes) != 1 || len(spec.Containers[0].VolumeMounts) != 1 {
+		t.Errorf("got %q and %+v", got, spec)
+	}
+}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery"
@@ -9,13 +10,13 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/test/conformance"
 )
 
 // client is a real server as a conformance.Server.
 type client struct {
 	dynamic dynamic.Interface
+	plain   rest.Interface
 	version string
 }
 
@@ -25,21 +26,30 @@ func newClient(s *server) (*client, error) {
 		return nil, err
 	}
 	config.Dial, config.QPS, config.WarningHandler = s.host.DialContext, -1, rest.NoWarnings{}
-	version, err := discovery.NewDiscoveryClientForConfigOrDie(config).ServerVersion()
+	discoverer := discovery.NewDiscoveryClientForConfigOrDie(config)
+	version, err := discoverer.ServerVersion()
 	if err != nil {
 		return nil, err
 	}
-	return &client{dynamic.NewForConfigOrDie(config), version.GitVersion}, nil
+	return &client{dynamic.NewForConfigOrDie(config), discoverer.RESTClient(), version.GitVersion}, nil
 }
 
 func (c *client) resource(obj *conformance.Object) dynamic.ResourceInterface {
-	var plural string
-	for _, kind := range kinds.All() {
-		if kind.GVK == obj.GroupVersionKind() {
-			plural = kind.Resource
-		}
+	kind := conformance.KindOf(obj)
+	return c.dynamic.Resource(kind.GVK.GroupVersion().WithResource(kind.Resource)).Namespace(obj.GetNamespace())
+}
+
+func (c *client) Table(obj *conformance.Object) (table metav1.Table, err error) {
+	kind, root := conformance.KindOf(obj), "apis"
+	if kind.GVK.Group == "" {
+		root = "api"
 	}
-	return c.dynamic.Resource(obj.GroupVersionKind().GroupVersion().WithResource(plural)).Namespace(obj.GetNamespace())
+	text, err := c.plain.Get().AbsPath(root, obj.GetAPIVersion()).NamespaceIfScoped(obj.GetNamespace(), kind.Namespaced).
+		Resource(kind.Resource).Name(obj.GetName()).SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").DoRaw(context.Background())
+	if err == nil {
+		err = json.Unmarshal(text, &table)
+	}
+	return table, err
 }
 
 func (c *client) Create(obj *conformance.Object, dry bool) conformance.Outcome {

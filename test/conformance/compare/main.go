@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -94,7 +95,7 @@ func differ(what string, kubernetes, mcn conformance.Outcome) bool {
 	case mcn.Refusal != nil:
 		fmt.Printf("%s: only MCN refuses: %.400v\n", what, mcn.Refusal)
 	default:
-		diff := cmp.Diff(conformance.Comparable(kubernetes.Object), conformance.Comparable(mcn.Object))
+		diff := cmp.Diff(lines(kubernetes.Object), lines(mcn.Object))
 		if diff == "" {
 			return false
 		}
@@ -102,3 +103,5 @@ func differ(what string, kubernetes, mcn conformance.Outcome) bool {
 	}
 	return true
 }
+
+func lines(obj *conformance.Object) []string { return strings.Split(conformance.Comparable(obj), "\n") }

@@ -69,7 +69,9 @@ spec:
   selector: {matchLabels: {app: agent}}
   template:
     metadata: {labels: {app: agent}}
-    spec: {containers: [{name: app, image: localhost/app:1}]}
+    spec:
+      containers: [{name: app, image: localhost/app:1, volumeMounts: [{name: tools, mountPath: /tools}]}]
+      volumes: [{name: tools, image: {reference: localhost/tools:1}}]
 ---
 {apiVersion: apps/v1, kind: ControllerRevision, metadata: {name: db-1, namespace: shop}, revision: 1, data: {spec: text}}
 ---
