@@ -60,9 +60,6 @@ func TestScalingOneToThreeAndBack(t *testing.T) {
 	d.Kubectl(t, "scale", "deployment/web", "--replicas=2")
 	awaitScalingSize(t, d, 1)
 	d.AwaitPods(t, "app in (web, side)", 4)
-	if result := requests.Stop(); result.Failed > 0 || result.Succeeded == 0 {
-		t.Errorf("requests through the balancer: %s", result)
-	}
 	var actions []string
 	for _, decision := range scalingReport(t, d.Client).Decisions {
 		actions = append(actions, decision.Action)
@@ -70,9 +67,29 @@ func TestScalingOneToThreeAndBack(t *testing.T) {
 	if slices.Sort(actions); strings.Join(actions, " ") != "Launch Launch Retire Retire Terminate Terminate" {
 		t.Errorf("the farm's decisions were %v", actions)
 	}
-	if seen := placements(); seen < 16 {
+
+	checkScalingRetiresTheLeader(t, d)
+	if result := requests.Stop(); result.Failed > 0 || result.Succeeded == 0 {
+		t.Errorf("requests through the balancer: %s", result)
+	}
+	if seen := placements(); seen < 18 {
 		t.Errorf("the watch saw only %d pods being placed", seen)
 	}
+}
+
+// checkScalingRetiresTheLeader replaces a farm's only MCN, which has the lead, the vote and the only copy of each image.
+func checkScalingRetiresTheLeader(t *testing.T, d *harness.DevFarm) {
+	d.Apply(t, "apiVersion: v1\nkind: NodeSet\nmetadata: {name: next}\nspec: {count: 1}\n")
+	d.Kubectl(t, "delete", "nodeset", "default")
+	harness.Eventually(t, "the founder to be terminated", func() error {
+		machines := d.Machines(t)
+		return harness.Expect(len(machines) == 1 && strings.HasPrefix(machines[0], "next-"), "the cloud has %v", machines)
+	})
+	awaitScalingSize(t, d, 1)
+	d.AwaitPods(t, "app in (web, side)", 4)
+	// No pod has used this image, so only the drain can have brought it here.
+	d.Kubectl(t, "run", "late", "--image=localhost/busybox:1", "--", "sleep", "600")
+	d.AwaitPods(t, "run=late", 1)
 }
 
 func scalingReport(t *testing.T, c *harness.Client) (report api.Report) {
