@@ -83,6 +83,8 @@ func ingest(ctx context.Context, store content.Store, from io.Reader) (ocispec.D
 	if index, err = archive.ImportIndex(ctx, own, stream); err == nil {
 		// A compressed stream's checksum comes after the tar's end.
 		_, err = io.Copy(io.Discard, stream)
+	} else {
+		abandon(ctx, store, own.ref())
 	}
 	const hint = "give one that 'docker save' or an OCI tool wrote"
 	switch {
@@ -133,8 +135,11 @@ type archiveStore struct {
 
 func (a *archiveStore) Writer(ctx context.Context, opts ...content.WriterOpt) (content.Writer, error) {
 	a.files++
-	return a.Store.Writer(ctx, append(opts, content.WithRef(fmt.Sprintf("import-%s-%d", a.prefix, a.files)))...)
+	return a.Store.Writer(ctx, append(opts, content.WithRef(a.ref()))...)
 }
+
+// ref names the latest write.
+func (a *archiveStore) ref() string { return fmt.Sprintf("import-%s-%d", a.prefix, a.files) }
 
 func describe(ctx context.Context, store content.Store, entry ocispec.Descriptor, name string) (api.ImageSpec, error) {
 	if name == "" {

@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/semaphore"
 )
@@ -34,6 +35,11 @@ type source struct {
 func (s *Service) fetchTree(ctx context.Context, target ocispec.Descriptor, native bool, sources []source) error {
 	store := s.client().ContentStore()
 	fetch := images.HandlerFunc(func(ctx context.Context, blob ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+		done, err := s.turn(ctx, blob.Digest)
+		if err != nil {
+			return nil, err
+		}
+		defer done()
 		return nil, fetchBlob(ctx, store, blob, sources)
 	})
 	children := images.SetChildrenLabels(store, images.ChildrenHandler(store))
@@ -67,13 +73,36 @@ func fetchBlob(ctx context.Context, store content.Store, blob ocispec.Descriptor
 		if err == nil || errdefs.IsAlreadyExists(err) {
 			return nil
 		}
-		if ctx.Err() != nil {
-			return err
-		}
 		// The next source must not carry on from bytes that may be wrong.
-		_ = store.Abort(ctx, remotes.MakeRefKey(ctx, blob))
+		if abandon(ctx, store, remotes.MakeRefKey(ctx, blob)); ctx.Err() != nil {
+			break
+		}
 	}
 	return err
+}
+
+// abandon removes a partial write, if there is one. The end of its lease does not.
+func abandon(ctx context.Context, store content.Store, ref string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+	defer cancel()
+	_ = store.Abort(ctx, ref)
+}
+
+// turn waits until no other image is fetching a blob. Images that share one
+// share its partial write, which neither may abandon under the other.
+func (s *Service) turn(ctx context.Context, blob digest.Digest) (done func(), err error) {
+	mine := make(chan struct{})
+	for {
+		other, busy := s.fetching.LoadOrStore(blob, mine)
+		if !busy {
+			return func() { s.fetching.Delete(blob); close(mine) }, nil
+		}
+		select {
+		case <-other.(chan struct{}):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }
 
 // Fetch gives up on a source that stalls, and reads no more than the blob's size.

@@ -52,6 +52,8 @@ type Service struct {
 	opts       Options
 	registries *registries
 	fetches    flights
+	// fetching has a channel for each digest that is being fetched, which closes when that ends.
+	fetching sync.Map
 	// adding is read-locked while an image is recorded, and locked while any is removed.
 	adding sync.RWMutex
 	// changed wakes Run after this MCN gains an image.

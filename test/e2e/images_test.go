@@ -17,6 +17,9 @@ import (
 	"github.com/micro-cloud-node/mcn/test/image"
 )
 
+// imageDisk is where a private containerd keeps its images.
+const imageDisk = "/var/lib/mcn/containerd"
+
 // imageUser is a pod that uses an image.
 type imageUser struct {
 	node, image     string
@@ -81,7 +84,7 @@ func printingArchive(t *testing.T, name, text string) string {
 
 // storedBlobs lists the files of content, whole or partial, in a host's containerd.
 func storedBlobs(t *testing.T, h *harness.Host) string {
-	return h.Run(t, "sh", "-c", "find /var/lib/mcn -path '*/io.containerd.content.v1.content/*' -type f 2>/dev/null | sort")
+	return h.Run(t, "sh", "-c", "cd "+imageDisk+"/io.containerd.content.v1.content && find . -ignore_readdir_race -type f")
 }
 
 func awaitImageHolders(t *testing.T, c *harness.Client, want string) {
@@ -144,7 +147,6 @@ func TestImagesImportedServeTheWholeFarm(t *testing.T) {
 func TestImagesFromARegistry(t *testing.T) {
 	t.Parallel()
 	farm := harness.NewFarm(t, 0)
-	// The founder has a small disk, and is the only MCN until the other joins by hand.
 	small := farm.AddHost(t, "small", lab.Size{})
 	registry := startImageRegistry(t, farm)
 	config := filepath.Join(t.TempDir(), "config.yaml")
@@ -155,7 +157,7 @@ images:
     %s: {plainHTTP: true}
     mirrored.test: {mirrors: ["http://%[1]s"]}
 `, registry.address), 0o644))
-	small.Run(t, "sh", "-c", "mkdir -p /var/lib/mcn && mount -t tmpfs -o size=160m,mode=0711 small /var/lib/mcn")
+	small.Run(t, "sh", "-c", "mkdir -p "+imageDisk+" && mount -t tmpfs -o size=160m,mode=0711 small "+imageDisk)
 	small.Start(t, "--config", config)
 	small.AwaitReady(t)
 	other := farm.AddHost(t, "other", lab.Size{})
@@ -210,7 +212,7 @@ func checkImageCleanUp(t *testing.T, c *harness.Client, registry *imageRegistry,
 	c.Mcnctl(t, "delete", "pod", pod)
 	_, newest := use("newest")
 	harness.Eventually(t, "the unused image to be removed", func() error {
-		return harness.Expect(!strings.Contains(storedBlobs(t, small), unused.Encoded()), "%s", small.Run(t, "df", "/var/lib/mcn"))
+		return harness.Expect(!strings.Contains(storedBlobs(t, small), unused.Encoded()), "%s", small.Run(t, "df", imageDisk))
 	})
 	imported := c.Kubectl(t, "get", "images", "-o", "jsonpath={.items[0].spec.digest}")
 	for _, kept := range []digest.Digest{running, newest, digest.Digest(imported)} {
@@ -218,4 +220,14 @@ func checkImageCleanUp(t *testing.T, c *harness.Client, registry *imageRegistry,
 			t.Errorf("%s was removed too", kept)
 		}
 	}
+
+	before := storedBlobs(t, small)
+	huge := "mkdir /var/lib/huge && cd /var/lib/huge && truncate -s 200M layer.tar && tar -c layer.tar | mcnctl image import -"
+	if out, err := small.Try("sh", "-c", huge); err == nil || !strings.Contains(out, "no space left on device") {
+		t.Errorf("an archive larger than the disk: %q, %v", out, err)
+	}
+	if after := storedBlobs(t, small); len(after) > len(before) {
+		t.Errorf("it left %s", after)
+	}
+	imageUser{node: "small", image: "imported:1"}.prints(t, c, "imported")
 }
