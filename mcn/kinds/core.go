@@ -28,7 +28,7 @@ func coreKinds() []*Kind {
 		define(entry[*corev1.Node]{
 			group: core, resource: "nodes", shortNames: []string{"no"}, clusterWide: true,
 			verbs: []string{"delete", "get", "list", "patch", "update", "watch"}, farmStatus: true, keep: admit.KeepNode,
-			validate: validate.Node, columns: columns.Node(),
+			validate: validate.Node, warn: support.Node, columns: columns.Node(),
 			fields: func(n *corev1.Node) fields.Set {
 				return fields.Set{"spec.unschedulable": strconv.FormatBool(n.Spec.Unschedulable)}
 			},

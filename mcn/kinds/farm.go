@@ -7,6 +7,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/validate"
 )
 
@@ -23,7 +24,7 @@ func farmKinds() []*Kind {
 		define(entry[*api.NodeSet]{
 			group: core, resource: "nodesets", clusterWide: true, farmStatus: true, name: apivalidation.NameIsDNSLabel,
 			claim: admit.NodeSetSize, changed: specChanged[*api.NodeSet],
-			validate: validate.NodeSet, columns: columns.NodeSet(),
+			validate: validate.NodeSet, warn: support.NodeSet, columns: columns.NodeSet(),
 			scale: scaleOf(func(s *api.NodeSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Count, s.Status.Ready, &metav1.LabelSelector{MatchLabels: map[string]string{api.LabelNodeSet: s.Name}}
 			}),

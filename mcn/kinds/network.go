@@ -28,7 +28,7 @@ func networkKinds() []*Kind {
 				return fields.Set{"spec.clusterIP": s.Spec.ClusterIP, "spec.type": string(s.Spec.Type)}
 			},
 		}),
-		define(entry[*corev1.Endpoints]{
+		define(entry[*corev1.Endpoints]{ //nolint:staticcheck // deprecated, and still served
 			group: core, resource: "endpoints", shortNames: []string{"ep"}, defaults: defaults.Endpoints,
 			validate: validate.Endpoints, columns: columns.Endpoints(),
 		}),

@@ -36,14 +36,14 @@ func shape(s *schema.Schema, ref schema.TypeRef, path string, out map[string]str
 	case atom.List != nil:
 		item, _ := s.Resolve(atom.List.ElementType)
 		out[path] = string(atom.List.ElementRelationship)
-		for _, key := range atom.List.Keys {
-			field, _ := item.Map.FindField(key)
+		for _, key := range atom.Keys {
+			field, _ := item.FindField(key)
 			out[path] += " " + key + "=" + string(must(json.Marshal(field.Default)))
 		}
 		shape(s, atom.List.ElementType, path+"[]", out)
 	case atom.Map != nil:
 		out[path] = map[bool]string{true: "atomic", false: "separable"}[atom.Map.ElementRelationship == schema.Atomic]
-		for _, field := range atom.Map.Fields {
+		for _, field := range atom.Fields {
 			shape(s, field.Type, path+"."+field.Name, out)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -270,6 +271,26 @@ func BenchmarkCreatePod(b *testing.B) {
 	for b.Loop() {
 		if _, err := Create(f.Base().Draft(start, f.Rand), template.DeepCopy(), "benchmark"); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+func TestAWriteWarnsOfWhatHasNoEffect(t *testing.T) {
+	f := newDefaultFarm(t)
+	for want, obj := range map[string]state.Object{
+		"not enforced":  parse[networkingv1.NetworkPolicy](`metadata: {name: a}`),
+		"stays Pending": parse[corev1.PersistentVolumeClaim](`{metadata: {name: a}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}`),
+		"create token": parse[corev1.Secret](
+			`{metadata: {name: a, annotations: {kubernetes.io/service-account.name: a}}, type: kubernetes.io/service-account-token}`),
+		"spec.loadBalancerIP":  parse[corev1.Service](`{metadata: {name: a}, spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, ports: [{port: 80}]}}`),
+		"Pod Security":         parse[corev1.Namespace](`metadata: {name: a, labels: {pod-security.kubernetes.io/enforce: restricted}}`),
+		"[kubernetes.io/zone]": parse[api.NodeSet](`{metadata: {name: a}, spec: {template: {metadata: {labels: {kubernetes.io/zone: a}}}}}`),
+	} {
+		for _, write := range []func(*state.Draft, state.Object, string) ([]string, error){Create, Update} {
+			got, err := write(f.Draft, state.Edit(obj), "test")
+			if f.must(err); len(got) != 1 || !strings.Contains(got[0], want) {
+				t.Errorf("%T: got %q, want one warning with %q", obj, got, want)
+			}
 		}
 	}
 }

@@ -46,8 +46,8 @@ func servicePort(port corev1.ServicePort) string {
 }
 
 // Endpoints shows the first ready addresses.
-func Endpoints() []Column[*corev1.Endpoints] {
-	return table(text("Endpoints", func(endpoints *corev1.Endpoints) string {
+func Endpoints() []Column[*corev1.Endpoints] { //nolint:staticcheck // deprecated, and still served
+	return table(text("Endpoints", func(endpoints *corev1.Endpoints) string { //nolint:staticcheck // deprecated, and still served
 		var all []string
 		for _, subset := range endpoints.Subsets {
 			ips := each(subset.Addresses, func(a corev1.EndpointAddress) string { return a.IP })

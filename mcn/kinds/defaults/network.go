@@ -39,8 +39,8 @@ func Service(service *corev1.Service) {
 	}
 }
 
-// Endpoints' ports are TCP.
-func Endpoints(endpoints *corev1.Endpoints) {
+// Endpoints makes ports TCP.
+func Endpoints(endpoints *corev1.Endpoints) { //nolint:staticcheck // deprecated, and still served
 	for _, subset := range endpoints.Subsets {
 		for i := range subset.Ports {
 			set(&subset.Ports[i].Protocol, corev1.ProtocolTCP)
@@ -48,7 +48,7 @@ func Endpoints(endpoints *corev1.Endpoints) {
 	}
 }
 
-// EndpointSlice's ports are TCP and unnamed.
+// EndpointSlice makes ports TCP and unnamed.
 func EndpointSlice(slice *discoveryv1.EndpointSlice) {
 	for i := range slice.Ports {
 		point(&slice.Ports[i].Name, "")

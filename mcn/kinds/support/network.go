@@ -13,13 +13,13 @@ import (
 )
 
 const (
+	evenly = "traffic is spread evenly over all ready pods"
 	noSCTP = "MCN forwards only TCP and UDP"
 	noIPv6 = "the farm's network is IPv4 only"
 )
 
 // Service warns of what the pod proxy and the balancer leave out.
 func Service(service *corev1.Service) []string {
-	const evenly = "traffic is spread evenly over all ready pods"
 	var w warnings
 	spec := &service.Spec
 	w.ignore(spec.TrafficDistribution != nil, specPath.Child("trafficDistribution"), evenly)
@@ -27,6 +27,9 @@ func Service(service *corev1.Service) []string {
 		w.ignore(metav1.HasAnnotation(service.ObjectMeta, key), annotationsPath.Key(key), evenly)
 	}
 	w.ignore(spec.LoadBalancerIP != "", specPath.Child("loadBalancerIP"), "the balancer chooses the address")
+	if spec.LoadBalancerClass != nil {
+		w.add(specPath.Child("loadBalancerClass"), "MCN gives no outside address to a Service that names a class")
+	}
 	if allocate := spec.AllocateLoadBalancerNodePorts; allocate != nil && !*allocate {
 		w.add(specPath.Child("allocateLoadBalancerNodePorts"), "a balancer reaches a Service through its node ports, so it cannot serve a port that has none")
 	}
@@ -49,6 +52,9 @@ func Service(service *corev1.Service) []string {
 func EndpointSlice(slice *discoveryv1.EndpointSlice) []string {
 	var w warnings
 	w.ignore(slice.AddressType != discoveryv1.AddressTypeIPv4, field.NewPath("addressType"), "only IPv4 endpoints get traffic")
+	for i, endpoint := range slice.Endpoints {
+		w.ignore(endpoint.Hints != nil, field.NewPath("endpoints").Index(i).Child("hints"), evenly)
+	}
 	return w
 }
 

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
 // Claim always warns.
@@ -39,6 +41,25 @@ func Namespace(namespace *corev1.Namespace) []string {
 		level := namespace.Labels[key]
 		w.ignore(strings.HasPrefix(key, "pod-security.kubernetes.io/") && (level == "baseline" || level == "restricted"),
 			field.NewPath("metadata", "labels").Key(key), "MCN does not check pods against the Pod Security Standards")
+	}
+	return w
+}
+
+// Node warns of the fields that would configure a kubelet or a scheduler.
+func Node(node *corev1.Node) []string {
+	var w warnings
+	w.ignore(node.Spec.ConfigSource != nil, specPath.Child("configSource"), "mcnd reads only its own configuration file") //nolint:staticcheck // deprecated, and still served
+	w.ignore(node.Spec.PodPreemptionPolicy != nil, specPath.Child("podPreemptionPolicy"), newer.why)
+	return w
+}
+
+// NodeSet warns of the labels by which the farm does not yet choose a machine.
+func NodeSet(set *api.NodeSet) []string {
+	var w warnings
+	for _, key := range slices.Sorted(maps.Keys(set.Spec.Template.Metadata.Labels)) {
+		if strings.HasPrefix(key, "kubernetes.io/") && key != api.LabelInstanceType {
+			w.add(templatePath.Child("metadata", "labels").Key(key), "is passed to the cloud as a plain label: only "+api.LabelInstanceType+" chooses the machine")
+		}
 	}
 	return w
 }

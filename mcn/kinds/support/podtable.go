@@ -125,10 +125,11 @@ func containerFields(add adder) {
 
 func securityFields(add adder) {
 	add(corev1.PodSecurityContext{}, `runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy
-		fsGroup fsGroupChangePolicy sysctls seccompProfile appArmorProfile`,
+		fsGroup sysctls seccompProfile appArmorProfile`,
 		map[string]gap{
 			"seLinuxOptions":      when(noSELinux, func(s *corev1.PodSecurityContext) bool { return *s.SELinuxOptions != corev1.SELinuxOptions{} }),
 			"seLinuxChangePolicy": noSELinux,
+			"fsGroupChangePolicy": {effect: ignored, why: "it applies only to persistent volumes"},
 			"windowsOptions":      noWindows,
 		})
 	add(corev1.SecurityContext{}, `capabilities privileged runAsUser runAsGroup runAsNonRoot readOnlyRootFilesystem
@@ -140,11 +141,14 @@ func securityFields(add adder) {
 				func(s *corev1.SecurityContext) bool { return *s.ProcMount != corev1.DefaultProcMount }),
 		})
 	add(corev1.Capabilities{}, "add drop", nil)
-	add(corev1.Sysctl{}, "name value", nil)
+	add(corev1.Sysctl{}, "value", map[string]gap{
+		"name": when(gap{effect: blocks, why: "only the sysctls of the pod's own network and IPC namespaces can be set"},
+			func(s *corev1.Sysctl) bool { return SysctlNamespace(s.Name) == "" }),
+	})
 	add(corev1.SeccompProfile{}, "type localhostProfile", nil)
 	const noAppArmor = "MCN applies no AppArmor profile"
 	add(corev1.AppArmorProfile{}, "", map[string]gap{
-		"type": when(gap{effect: ignored, why: noAppArmor}, func(p *corev1.AppArmorProfile) bool {
+		"type": when(gap{effect: blocks, why: noAppArmor}, func(p *corev1.AppArmorProfile) bool {
 			return p.Type != corev1.AppArmorProfileTypeUnconfined && p.Type != corev1.AppArmorProfileTypeLocalhost
 		}),
 		"localhostProfile": {effect: blocks, why: noAppArmor},

@@ -154,3 +154,16 @@ func PriorityClass(class *schedulingv1.PriorityClass) []string {
 	w.ignore(*class.PreemptionPolicy != corev1.PreemptNever, field.NewPath("preemptionPolicy"), noPreemption)
 	return w
 }
+
+// SysctlNamespace is "net" or "ipc" for a sysctl that a pod can have to itself, and empty for one of the whole machine.
+func SysctlNamespace(name string) string {
+	under := func(prefix string) bool { return strings.HasPrefix(strings.ReplaceAll(name, "/", "."), prefix) }
+	switch {
+	case under("net."):
+		return "net"
+	case slices.ContainsFunc([]string{"kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."}, under):
+		return "ipc"
+	default:
+		return ""
+	}
+}

@@ -3,7 +3,6 @@ package validate
 import (
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -160,10 +159,9 @@ func podSecurity(f at, spec *corev1.PodSpec) {
 			f.assert(len(name) <= 253 && sysctlName.MatchString(name), name, "must be the name of a kernel setting, such as net.core.somaxconn")
 		}
 		names.once(f, name)
-		under := func(prefix string) bool { return strings.HasPrefix(strings.ReplaceAll(name, "/", "."), prefix) }
-		f.assert(!spec.HostNetwork || !under("net."), name, "may not be specified when 'hostNetwork' is true")
-		f.assert(!spec.HostIPC || !slices.ContainsFunc([]string{"kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."}, under),
-			name, "may not be specified when 'hostIPC' is true")
+		namespace := support.SysctlNamespace(name)
+		f.assert(!spec.HostNetwork || namespace != "net", name, "may not be specified when 'hostNetwork' is true")
+		f.assert(!spec.HostIPC || namespace != "ipc", name, "may not be specified when 'hostIPC' is true")
 	}
 }
 

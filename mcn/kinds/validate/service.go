@@ -137,6 +137,12 @@ func loadBalancer(f at, service *corev1.Service) {
 	for i, cidr := range spec.LoadBalancerSourceRanges {
 		prefix(f.child("loadBalancerSourceRanges").index(i), strings.TrimSpace(cidr))
 	}
+	const key = corev1.AnnotationLoadBalancerSourceRangesKey
+	if list := strings.TrimSpace(service.Annotations[key]); list != "" && len(spec.LoadBalancerSourceRanges) == 0 {
+		for cidr := range strings.SplitSeq(list, ",") {
+			prefix(f.top("metadata", "annotations").key(key), strings.TrimSpace(cidr))
+		}
+	}
 }
 
 func prefix(f at, cidr string) netip.Prefix {
@@ -168,7 +174,7 @@ func ServiceStatus(service *corev1.Service) field.ErrorList {
 }
 
 // Endpoints hold addresses that traffic can be sent to.
-func Endpoints(endpoints, _ *corev1.Endpoints) field.ErrorList {
+func Endpoints(endpoints, _ *corev1.Endpoints) field.ErrorList { //nolint:staticcheck // deprecated, and still served
 	f := begin("subsets")
 	addresses := func(f at, list []corev1.EndpointAddress) {
 		for i, address := range list {

@@ -31,7 +31,7 @@ func selects(f at, selector *metav1.LabelSelector, t *corev1.PodTemplateSpec) {
 	}
 }
 
-// ReplicationController, unlike the newer kinds, may change its selector.
+// ReplicationController may change its selector, unlike the newer kinds.
 func ReplicationController(c, _ *corev1.ReplicationController) field.ErrorList {
 	f := begin("spec")
 	if f.child("template").need(c.Spec.Template != nil) {
