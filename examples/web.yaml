@@ -33,6 +33,7 @@ spec:
               path: /healthz
               port: http
             periodSeconds: 2
+            timeoutSeconds: 5
 ---
 apiVersion: v1
 kind: Service

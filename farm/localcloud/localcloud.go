@@ -40,8 +40,6 @@ type Cloud struct {
 type machine struct {
 	cloud.Machine
 	host *lab.Host
-	// gone is closed when the machine is terminated.
-	gone chan struct{}
 }
 
 // New returns a cloud with no machines. The lab's BinDir must hold mcnd, whose logs go in logDir.
@@ -111,7 +109,7 @@ func (c *Cloud) start(name, machineType string, flags, env []string) (*machine, 
 		return nil, nil, errors.Join(err, host.Remove())
 	}
 	c.launched++
-	m := &machine{Machine: cloud.Machine{Name: name, ID: fmt.Sprintf("local-%d", c.launched), Type: machineType}, host: host, gone: make(chan struct{})}
+	m := &machine{Machine: cloud.Machine{Name: name, ID: fmt.Sprintf("local-%d", c.launched), Type: machineType}, host: host}
 	c.machines[name] = m
 	c.log.Info("launched a machine", "name", name, "type", machineType, "address", host.Address())
 	go c.supervise(m, daemon, command)
@@ -134,10 +132,8 @@ func (c *Cloud) startDaemon(host *lab.Host, command lab.Command) (*lab.Process, 
 // supervise starts mcnd again when it fails, as a service manager would. A machine that loses its power is gone for good.
 func (c *Cloud) supervise(m *machine, daemon *lab.Process, command lab.Command) {
 	for err := daemon.Wait(); err != nil; {
-		select {
-		case <-m.gone:
+		if time.Sleep(restartPause); !c.has(m) {
 			return
-		case <-time.After(restartPause):
 		}
 		if m.host.PID() == 0 {
 			c.log.Warn("a machine lost its power", "name", m.Name)
@@ -151,6 +147,12 @@ func (c *Cloud) supervise(m *machine, daemon *lab.Process, command lab.Command) 
 			err = daemon.Wait()
 		}
 	}
+}
+
+func (c *Cloud) has(m *machine) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machines[m.Name] == m
 }
 
 // List implements cloud.Cloud.
@@ -175,7 +177,6 @@ func (c *Cloud) Terminate(_ context.Context, request cloud.TerminateRequest) err
 	if err := m.host.Remove(); err != nil {
 		return err
 	}
-	close(m.gone)
 	delete(c.machines, m.Name)
 	c.log.Info("terminated a machine", "name", m.Name)
 	return nil

@@ -77,6 +77,7 @@ func balancerUse(t *testing.T, c *harness.Client, rig *balancerRig) {
 // The client goes through the balancer. shrink wraps the request to scale down.
 func balancerChurn(t *testing.T, farm *harness.DevFarm, c *harness.Client, shrink func(url string, scaleDown func())) {
 	c.ImportStock(t)
+	c.TracePods(t)
 	c.Kubectl(t, "apply", "-f", harness.Source("examples/web.yaml"))
 	c.AwaitPods(t, "app=web", 2)
 	url := c.AwaitPublished(t, "web")

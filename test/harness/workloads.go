@@ -64,6 +64,29 @@ func (c *Client) AwaitPods(t testing.TB, selector string, n int) []corev1.Pod {
 	return pods
 }
 
+// TracePods notes each change of a pod in the client's namespace, and shows them all if the test fails.
+func (c *Client) TracePods(t testing.TB) {
+	t.Helper()
+	watcher, err := c.Clientset.CoreV1().Pods(c.Namespace).Watch(t.Context(), metav1.ListOptions{})
+	Must(t, err)
+	var trace strings.Builder
+	var tracing sync.WaitGroup
+	tracing.Go(func() {
+		for event := range watcher.ResultChan() {
+			if pod, ok := event.Object.(*corev1.Pod); ok {
+				fmt.Fprintf(&trace, "%s %s %s on %q %s, ready: %t, stopping: %t\n", time.Now().Format("15:04:05.000"),
+					event.Type, pod.Name, pod.Spec.NodeName, pod.Status.PodIP, lookup.PodReady(pod), pod.DeletionTimestamp != nil)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		watcher.Stop()
+		if tracing.Wait(); t.Failed() {
+			t.Logf("the pods' changes:\n%s", &trace)
+		}
+	})
+}
+
 // HTTPClient makes a new connection for each request, from Farm.Lab.Network or from a host's &Machine.Network.
 func HTTPClient(from *lab.Network) *http.Client {
 	return &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DialContext: from.DialContext, DisableKeepAlives: true}}
