@@ -24,11 +24,19 @@ func main() {
 	listen := flag.String("listen", ":8080", "the address to serve on")
 	text := flag.String("text", host, "what to answer")
 	abrupt := flag.Bool("abrupt", false, "exit at once on SIGTERM, without finishing requests")
+	udp := flag.Bool("udp", false, "also answer each UDP datagram with the text")
 	flag.Parse()
 
 	listener, err := net.Listen("tcp", *listen)
 	if err != nil {
 		log.Fatal(err)
+	}
+	if *udp {
+		conn, err := net.ListenPacket("udp", *listen)
+		if err != nil {
+			log.Fatal(err)
+		}
+		go answerDatagrams(conn, *text)
 	}
 	server := &http.Server{Handler: routes(host, *text), ReadHeaderTimeout: time.Minute}
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
@@ -45,6 +53,16 @@ func main() {
 		if err := server.Shutdown(context.Background()); err != nil {
 			log.Print(err)
 		}
+	}
+}
+
+func answerDatagrams(conn net.PacketConn, text string) {
+	for {
+		_, client, err := conn.ReadFrom(make([]byte, 1))
+		if err != nil {
+			log.Fatal(err)
+		}
+		_, _ = conn.WriteTo([]byte(text), client) // the client asks again
 	}
 }
 
