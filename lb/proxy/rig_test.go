@@ -124,11 +124,17 @@ func (r *rig) must(err error) {
 func (p place) do(work func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	home, homeErr := os.Open("/proc/thread-self/ns/net")
+	home, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
 	defer home.Close()
 	there, err := os.Open(string(p))
+	if err != nil {
+		return err
+	}
 	defer there.Close()
-	if err := errors.Join(homeErr, err, unix.Setns(int(there.Fd()), unix.CLONE_NEWNET)); err != nil {
+	if err := unix.Setns(int(there.Fd()), unix.CLONE_NEWNET); err != nil {
 		return err
 	}
 	return errors.Join(work(), unix.Setns(int(home.Fd()), unix.CLONE_NEWNET))
