@@ -43,6 +43,8 @@ func TestEveryWayIn(t *testing.T) {
 	r.serve(r.host, "api", hostIP+":6443")
 	r.expect(pod, "tcp", "10.68.0.1:443", "api")
 	r.expect(r.host, "tcp", "10.68.0.1:443", "api")
+	r.serve(r.host, "dns", "10.64.0.1:7953")
+	r.expect(r.host, "udp", "10.68.0.10:53", "dns 10.64.0.1")
 }
 
 func TestOnlyReadyPodsOnLiveNodesGetConnections(t *testing.T) {

@@ -94,7 +94,7 @@ func sourceChains(c Config) []nft.Chain {
 	return []nft.Chain{
 		hooked("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource,
 			nft.All(nft.Within(nft.Source, c.FarmPodCIDR), nft.Not(nft.Within(nft.Destination, c.FarmPodCIDR)), nft.Masquerade()),
-			nft.All(nft.In(setHairpins, nft.Source, nft.Destination), nft.Masquerade()),
+			nft.All(nft.ToLink(c.LinkPrefix), nft.In(setHairpins, nft.Source, nft.Destination), nft.Masquerade()),
 			nft.All(nft.Within(nft.Source, c.PodCIDR), nft.Accept()),
 			nft.All(nft.Within(nft.Destination, c.PodCIDR), nft.Accept()),
 			nft.All(nft.Within(nft.Destination, c.FarmPodCIDR), nft.Masquerade()),

@@ -143,12 +143,12 @@ spec:
   - {name: web, image: "localhost/web:1", ports: [{containerPort: 8080, hostPort: 8573}]}
   - {name: shell, image: "localhost/busybox:1"}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: itself}, spec: {selector: {name: itself}, ports: [{port: 80, targetPort: 8080}]}}`)
+{apiVersion: v1, kind: Service, metadata: {name: own}, spec: {selector: {name: itself}, ports: [{port: 80, targetPort: 8080}]}}`)
 	trafficPod(t, s.c, "itself")
 	trafficAwaitAnswers(t, s.farm.Lab.Network, s.h1.IP+":8573", "itself")
 	trafficAwaitAnswers(t, s.farm.Lab.Network, s.h2.IP+":8573", "refused")
 	harness.Eventually(t, "the pod calls its own Service", func() error {
-		output, err := s.c.Try("", "kubectl", "exec", "itself", "-c", "shell", "--", "wget", "-qO-", "itself")
+		output, err := s.c.Try("", "kubectl", "exec", "itself", "-c", "shell", "--", "wget", "-qO-", "own")
 		return harness.Expect(strings.TrimSpace(output) == "itself", "got %q, %v", output, err)
 	})
 }
