@@ -27,8 +27,8 @@ const (
 
 // Pods is what the proxy asks of the pod network.
 type Pods interface {
-	// OpenConnections counts the TCP connections to some ports of a pod on this MCN.
-	OpenConnections(pod *corev1.Pod, ports []uint16) (int, error)
+	// OpenConnections counts the TCP connections to some ports of a pod on this MCN, and those with unread data.
+	OpenConnections(pod *corev1.Pod, ports []uint16) (open, unread int, err error)
 }
 
 // Config is what a proxy needs to know.

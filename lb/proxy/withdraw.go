@@ -24,7 +24,10 @@ const (
 	// proxiesLimit bounds the wait for the farm's proxies, and connectionsLimit that for a pod's connections.
 	proxiesLimit     = 3 * time.Second
 	connectionsLimit = 2 * time.Second
-	connectionsPoll  = 20 * time.Millisecond
+	// backlogLimit replaces connectionsLimit while the pod has requests that it has not
+	// read, because even a server that stops gracefully finishes only those that it has begun.
+	backlogLimit    = 10 * time.Second
+	connectionsPoll = 20 * time.Millisecond
 )
 
 // Withdraw returns when every live MCN's proxy has dropped a terminating pod, and its open connections
@@ -45,11 +48,11 @@ func (p *Proxy) Withdraw(ctx context.Context, pod *corev1.Pod) error {
 		return nil
 	}
 	// Each wait takes at most a quarter of the grace period, which leaves the pod half.
-	share := proxiesLimit
+	share := backlogLimit
 	if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace < 60 {
 		share = time.Duration(*grace) * time.Second / 4
 	}
-	return errors.Join(p.awaitProxies(ctx, view, min(share, proxiesLimit)), p.awaitConnections(ctx, pod, ports, min(share, connectionsLimit)))
+	return errors.Join(p.awaitProxies(ctx, view, min(share, proxiesLimit)), p.awaitConnections(ctx, pod, ports, min(share, backlogLimit)))
 }
 
 func (p *Proxy) awaitProxies(ctx context.Context, view *state.View, limit time.Duration) error {
@@ -123,17 +126,16 @@ func (p *Proxy) ServeProgrammed(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Proxy) awaitConnections(ctx context.Context, pod *corev1.Pod, ports []uint16, limit time.Duration) error {
-	deadline := time.After(limit)
+	began := time.Now()
 	poll := time.NewTicker(connectionsPoll)
 	defer poll.Stop()
 	for {
-		if open, err := p.config.Pods.OpenConnections(pod, ports); open == 0 {
+		open, unread, err := p.config.Pods.OpenConnections(pod, ports)
+		if waited := time.Since(began); open == 0 || waited >= limit || (unread == 0 && waited >= connectionsLimit) {
 			return err
 		}
 		select {
 		case <-poll.C:
-		case <-deadline:
-			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

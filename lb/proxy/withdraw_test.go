@@ -26,31 +26,36 @@ func (p peers) RoundTrip(r *http.Request) (*http.Response, error) {
 	return recorder.Result(), r.Context().Err()
 }
 
-// openUntil is a pod whose one connection closes at a time.
-type openUntil time.Time
+// oneConnection is a pod that reads its one request at a time, and closes the connection at another.
+type oneConnection struct{ read, closed time.Time }
 
-func (t openUntil) OpenConnections(*corev1.Pod, []uint16) (int, error) {
-	if time.Now().Before(time.Time(t)) {
-		return 1, nil
+func (c oneConnection) OpenConnections(*corev1.Pod, []uint16) (open, unread int, err error) {
+	if time.Now().Before(c.closed) {
+		open = 1
 	}
-	return 0, nil
+	if time.Now().Before(c.read) {
+		unread = 1
+	}
+	return open, unread, nil
 }
 
 func TestWithdrawWaitsAsLongAsItMust(t *testing.T) {
 	const never = time.Hour
 	for name, c := range map[string]struct {
-		app                       string
-		grace                     int64
-		peerLag, connection, want time.Duration
-		fails                     bool
+		app                         string
+		grace                       int64
+		peerLag, read, closed, want time.Duration
+		fails                       bool
 	}{
-		"in no Service":      {"other", 30, never, never, 0, false},
-		"idle":               {"web", 30, 0, 0, 0, false},
-		"a slow peer":        {"web", 30, time.Second, 0, time.Second, false},
-		"a request":          {"web", 30, 0, 300 * time.Millisecond, 300 * time.Millisecond, false},
-		"a kept connection":  {"web", 30, 0, never, connectionsLimit, false},
-		"a silent peer":      {"web", 30, never, 0, proxiesLimit, true},
-		"a short grace time": {"web", 2, never, never, time.Second, true},
+		"in no Service":      {"other", 30, never, 0, never, 0, false},
+		"idle":               {"web", 30, 0, 0, 0, 0, false},
+		"a slow peer":        {"web", 30, time.Second, 0, 0, time.Second, false},
+		"a request":          {"web", 30, 0, 0, 300 * time.Millisecond, 300 * time.Millisecond, false},
+		"a kept connection":  {"web", 30, 0, 0, never, connectionsLimit, false},
+		"a busy server":      {"web", 30, 0, 4 * time.Second, never, 4 * time.Second, false},
+		"a stuck server":     {"web", 300, 0, never, never, backlogLimit, false},
+		"a silent peer":      {"web", 30, never, 0, 0, proxiesLimit, true},
+		"a short grace time": {"web", 2, never, 0, never, time.Second, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -60,7 +65,7 @@ func TestWithdrawWaitsAsLongAsItMust(t *testing.T) {
 				s, _ := storetest.New(t, pod, webService(), node("a", corev1.ConditionTrue), node("b", corev1.ConditionTrue), node("c", corev1.ConditionUnknown),
 					member("a", "192.0.2.1", "10.64.0.0/24"), member("b", "192.0.2.2", "10.64.1.0/24"), member("c", "192.0.2.3", "10.64.2.0/24"))
 				began, peer := time.Now(), New(Config{})
-				own := New(Config{NodeName: "a", Store: s, Peers: peers{"id-b": peer}, Pods: openUntil(began.Add(c.connection))})
+				own := New(Config{NodeName: "a", Store: s, Peers: peers{"id-b": peer}, Pods: oneConnection{began.Add(c.read), began.Add(c.closed)}})
 				own.publish(&model{}, s.View().Revision())
 				defer time.AfterFunc(c.peerLag, func() { peer.publish(&model{}, s.View().Revision()) }).Stop()
 

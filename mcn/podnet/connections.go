@@ -17,33 +17,35 @@ const (
 	diagRequestSize = 56
 	diagLocalPort   = 4
 	diagPeerAddress = 24
+	diagUnread      = 56
+	diagMessageSize = 72
 )
 
 // answerable are the TCP states in which a peer may still wait for an answer.
 const answerable = 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_SYN_RECV | 1<<unix.BPF_TCP_CLOSE_WAIT
 
-// OpenConnections counts the TCP connections that others have open to some ports of a pod on this MCN.
-func (n *Network) OpenConnections(pod *corev1.Pod, ports []uint16) (int, error) {
+// OpenConnections counts the TCP connections that others have open to some ports of a pod on this MCN,
+// and those of them with data that the pod has not read yet.
+func (n *Network) OpenConnections(pod *corev1.Pod, ports []uint16) (open, unread int, err error) {
 	var config netlink.Config
 	if !pod.Spec.HostNetwork {
 		path, err := n.path(pod.UID)
 		if err != nil || !isNamespace(path) {
-			return 0, err
+			return 0, 0, err
 		}
 		namespace, err := os.Open(path)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		defer namespace.Close()
 		config.NetNS = int(namespace.Fd())
 	}
 	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, &config)
 	if err != nil {
-		return 0, fmt.Errorf("list the pod's connections: %w", err)
+		return 0, 0, fmt.Errorf("list the pod's connections: %w", err)
 	}
 	defer conn.Close()
 
-	open := 0
 	// A server that listens on both families holds its IPv4 connections as IPv6 sockets.
 	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 		request := make([]byte, diagRequestSize)
@@ -52,24 +54,28 @@ func (n *Network) OpenConnections(pod *corev1.Pod, ports []uint16) (int, error) 
 		header := netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}
 		sockets, err := conn.Execute(netlink.Message{Header: header, Data: request})
 		if err != nil {
-			return 0, fmt.Errorf("list the pod's connections: %w", err)
+			return 0, 0, fmt.Errorf("list the pod's connections: %w", err)
 		}
 		for _, socket := range sockets {
-			if port, peer, ok := parseSocket(socket.Data); ok && slices.Contains(ports, port) && !peer.IsLoopback() {
-				open++
+			if !isCall(socket.Data, ports) {
+				continue
+			}
+			if open++; binary.NativeEndian.Uint32(socket.Data[diagUnread:]) > 0 {
+				unread++
 			}
 		}
 	}
-	return open, nil
+	return open, unread, nil
 }
 
-func parseSocket(data []byte) (localPort uint16, peer netip.Addr, ok bool) {
-	if len(data) < diagPeerAddress+16 {
-		return 0, peer, false
+// isCall reports whether a socket is a connection from elsewhere to one of the ports.
+func isCall(data []byte, ports []uint16) bool {
+	if len(data) < diagMessageSize {
+		return false
 	}
-	peer = netip.AddrFrom16([16]byte(data[diagPeerAddress:])).Unmap()
+	peer := netip.AddrFrom16([16]byte(data[diagPeerAddress:])).Unmap()
 	if data[0] == unix.AF_INET {
 		peer = netip.AddrFrom4([4]byte(data[diagPeerAddress:]))
 	}
-	return binary.BigEndian.Uint16(data[diagLocalPort:]), peer, true
+	return !peer.IsLoopback() && slices.Contains(ports, binary.BigEndian.Uint16(data[diagLocalPort:]))
 }

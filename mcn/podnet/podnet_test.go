@@ -89,17 +89,21 @@ func TestPodsReachEachOtherAndCountConnections(t *testing.T) {
 	if from := accepted.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(); from != clientIP {
 		t.Errorf("the server saw %s, want %s", from, clientIP)
 	}
-	expectOpen := func(port uint16, want int) {
+	expect := func(port uint16, open, unread int) {
 		t.Helper()
-		got, err := n.OpenConnections(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "server"}}, []uint16{port})
-		if err != nil || got != want {
-			t.Errorf("port %d has %d open connections (%v), want %d", port, got, err, want)
-		}
+		isolate.Eventually(t, fmt.Sprintf("port %d has %d connections, %d of them unread", port, open, unread), func() bool {
+			gotOpen, gotUnread, err := n.OpenConnections(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "server"}}, []uint16{port})
+			must(t, err)
+			return gotOpen == open && gotUnread == unread
+		})
 	}
-	expectOpen(80, 1)
-	expectOpen(81, 0)
+	expect(80, 1, 0)
+	expect(81, 0, 0)
+	_, err = client.Write([]byte("request"))
+	must(t, err)
+	expect(80, 1, 1)
 	accepted.Close()
-	expectOpen(80, 0)
+	expect(80, 0, 0)
 }
 
 func TestRestartAdoptsWholeSandboxesAndRemovesHalves(t *testing.T) {
