@@ -2,14 +2,17 @@ package apiserver
 
 import (
 	"maps"
+	"net/http"
 	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -127,6 +130,9 @@ func (c *catalog) route(q *request) (handler, error) {
 	}
 	endpoints := c.endpoints[schema.GroupVersion{Group: q.Group, Version: q.version}]
 	at := slices.IndexFunc(endpoints, func(e *endpoint) bool { return e.Resource == q.Resource && e.subresource == q.Subresource })
+	if at < 0 && q.Subresource != "" {
+		return nil, wire.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound, "MCN does not serve %s", q.FullResource())
+	}
 	if at < 0 {
 		return nil, errNoSuchPath
 	}

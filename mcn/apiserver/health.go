@@ -19,7 +19,7 @@ func serveVersion(w http.ResponseWriter) error {
 	return wire.Respond(w, http.StatusOK, version.Info{
 		Major:      numbers[0],
 		Minor:      numbers[1],
-		GitVersion: "v" + api.KubernetesVersion + "+mcn-" + strings.NewReplacer("+", "-", "~", "-").Replace(api.Version),
+		GitVersion: "v" + api.KubernetesVersion + "+mcn." + api.Version,
 		GoVersion:  runtime.Version(),
 		Compiler:   runtime.Compiler,
 		Platform:   runtime.GOOS + "/" + runtime.GOARCH,

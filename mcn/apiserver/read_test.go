@@ -92,7 +92,7 @@ func TestShapes(t *testing.T) {
 
 func TestVersionIsSemantic(t *testing.T) {
 	got := version.MustParseSemantic(must(newFixture(t).clientset.Discovery().ServerVersion()).GitVersion)
-	if !got.EqualTo(version.MustParseSemantic(api.KubernetesVersion)) || got.BuildMetadata() != "mcn-"+api.Version {
+	if !got.EqualTo(version.MustParseSemantic(api.KubernetesVersion)) || got.BuildMetadata() != "mcn."+api.Version {
 		t.Errorf("the version is %s", got)
 	}
 }

@@ -29,8 +29,6 @@ const (
 	writeSyncTimeout = 5 * time.Second
 	commitTimeout    = 30 * time.Second
 	shutdownGrace    = 2 * time.Second
-	// defaultStallTimeout is how long a client may leave a response unread before it is dropped.
-	defaultStallTimeout = 15 * time.Second
 )
 
 const staleWarning = "this MCN cannot reach a leader of the farm, so it answers from its own copy, which may be out of date"
@@ -61,14 +59,16 @@ type Server struct {
 	catalog *catalog
 	pages   pinnedViews
 	// stopping ends the requests that would otherwise never end.
-	stopping     context.Context
-	stop         context.CancelFunc
-	stallTimeout time.Duration
+	stopping context.Context
+	stop     context.CancelFunc
+	// stallTimeout is how long a client may leave a response unread before it is dropped.
+	stallTimeout   time.Duration
+	bookmarkPeriod time.Duration
 }
 
 // New returns a server that is not yet listening.
 func New(config Config) *Server {
-	s := &Server{config: config, stallTimeout: defaultStallTimeout}
+	s := &Server{config: config, stallTimeout: 15 * time.Second, bookmarkPeriod: time.Minute}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.catalog = s.newCatalog()
 	return s

@@ -21,10 +21,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
 
-const (
-	bookmarkPeriod = time.Minute
-	longestWatch   = time.Hour
-)
+const longestWatch = time.Hour
 
 // accessKinds are those whose change can take a watcher's access away.
 var accessKinds = []state.Object{
@@ -96,7 +93,7 @@ func (w *watcher) start() error {
 }
 
 func (w *watcher) follow(ctx context.Context) error {
-	ticker := time.NewTicker(bookmarkPeriod)
+	ticker := time.NewTicker(w.server.bookmarkPeriod)
 	defer ticker.Stop()
 	for {
 		changed, err := w.sendChanges()

@@ -97,6 +97,16 @@ func TestAWatchEndsWithItsCredential(t *testing.T) {
 	w.end()
 }
 
+func TestAQuietWatchGetsBookmarksUntilTheLeaderIsLost(t *testing.T) {
+	t.Parallel()
+	f := unstarted(t)
+	f.server.bookmarkPeriod = 10 * time.Millisecond
+	marked, plain := f.start().watch("labelSelector=on&allowWatchBookmarks=true"), f.watch("labelSelector=on")
+	marked.next("BOOKMARK", `"resourceVersion":"`+f.revision()+`"`)
+	f.ledger.Leaderless.Store(true)
+	plain.end()
+}
+
 func (f *fixture) putMegabytes(n int) {
 	for i := range n {
 		large := configMap(fmt.Sprint("large", i), "on")

@@ -199,6 +199,7 @@ func TestInputPastTheLimitsIsRefused(t *testing.T) {
 	for _, contentType := range []string{applyType, mergeType, strategicType, jsonPatchType} {
 		f.expect(400, patch, deep, contentType).has("100 levels")
 	}
+	f.expect(413, patch, "["+strings.Repeat("{},", maxPatchOperations)+"{}]", jsonPatchType).has("operations")
 	doubling := `[{"op":"add","path":"/data","value":{"k":"v"}}`
 	for i := range 40 {
 		doubling += fmt.Sprintf(`,{"op":"copy","from":"/data","path":"/data/%d"}`, i)

@@ -59,10 +59,9 @@ func checkDrain(k kubectlUser) {
 	node := k.AwaitPods(k.t, "app=web", 1)[0].Spec.NodeName
 	k.ok("cordon " + node)
 	k.ok("create poddisruptionbudget web --selector=app=web --min-available=1")
-	drain := k.follow("drain " + node)
-	drain("disruption budget")
+	k.follow("drain " + node)("disruption budget")
 	k.ok("delete poddisruptionbudget web")
-	drain(node + " drained")
+	k.ok("drain "+node, node+" drained") // the first waits five seconds before it tries again
 	if moved := k.AwaitPods(k.t, "app=web", 1)[0].Spec.NodeName; moved == node {
 		k.t.Errorf("the pod is still on %s", node)
 	}

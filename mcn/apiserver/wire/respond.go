@@ -69,6 +69,7 @@ func StatusOf(err error) metav1.Status {
 func Errorf(code int32, reason metav1.StatusReason, format string, args ...any) *apierrors.StatusError {
 	return &apierrors.StatusError{ErrStatus: metav1.Status{
 		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...),
+		Details: &metav1.StatusDetails{}, // kubectl reads the details of a 404 without a check
 	}}
 }
 
