@@ -134,7 +134,7 @@ type switchingDialer struct {
 }
 
 func (d *switchingDialer) dial(ctx context.Context, network, _ string) (net.Conn, error) {
-	conn, err := d.farm.Lab.Network.DialContext(ctx, network, d.farm.Hosts[d.target.Load()].IP+":6443")
+	conn, err := d.farm.Lab.DialContext(ctx, network, d.farm.Hosts[d.target.Load()].IP+":6443")
 	if err == nil {
 		d.conn.Store(conn.(*net.TCPConn))
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -203,5 +204,19 @@ func TestPortForward(t *testing.T) {
 	must(http.Get(local + "/abandoned")).Body.Close()
 	for _, path := range []string{"/a", "/b"} {
 		get(t, local+path, 200, strings.Repeat(path, 1<<20))
+	}
+}
+
+// Clients other than kubectl name the ports in the URL of a WebSocket. Each frame starts with its channel.
+func TestPortForwardOverAWebSocket(t *testing.T) {
+	h1, kubelet := serve(t)
+	app := httptest.NewServer(http.NotFoundHandler())
+	defer app.Close()
+	kubelet.address = app.Listener.Addr().String()
+	conn := must(websocket.Dial("ws"+strings.TrimPrefix(h1, "http")+"/web/portforward?ports=80", "v4.channel.k8s.io", h1))
+	defer conn.Close()
+	must(conn.Write([]byte("\x00GET / HTTP/1.0\r\n\r\n")))
+	if got := string(must(io.ReadAll(conn))); !strings.Contains(got, "\x00HTTP/1.0 404") {
+		t.Errorf("got %q", got)
 	}
 }
