@@ -4,10 +4,12 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -46,7 +48,9 @@ func addresses(r state.Reader) (published []networkingv1.IngressLoadBalancerIngr
 		}
 		return []networkingv1.IngressLoadBalancerIngress{{IP: host}}
 	}
-	for _, member := range lookup.LiveMembers(r) {
+	members := lookup.LiveMembers(r)
+	slices.SortFunc(members, func(a, b *api.Member) int { return a.Spec.Address.Compare(b.Spec.Address) })
+	for _, member := range members {
 		node := state.Get[*corev1.Node](r, "", member.Spec.NodeName)
 		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded && lookup.NodeReady(node) {
 			published = append(published, networkingv1.IngressLoadBalancerIngress{IP: member.Spec.Address.String()})

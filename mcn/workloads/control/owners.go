@@ -22,17 +22,32 @@ type Index[T state.Object] struct{ byOwner map[ownerKey][]T }
 
 // NewIndex reads every object of a kind once.
 func NewIndex[T state.Object](r state.Reader) Index[T] {
-	var none T
-	index := Index[T]{map[ownerKey][]T{}}
-	for entry := range r.Entries(r.Schema().TypeOf(none), "") {
-		obj := entry.Object().(T)
-		key := ownerKey{namespace: obj.GetNamespace()}
-		if ref := metav1.GetControllerOfNoCopy(obj); ref != nil {
-			key.uid = ref.UID
+	all := state.List[T](r, "")
+	index := Index[T]{make(map[ownerKey][]T, len(all)/2)}
+	// An owner's objects are named after it, so they mostly form one run of the list, which needs no copy.
+	for len(all) > 0 {
+		key, n := keyOf(all[0]), 1
+		for n < len(all) && keyOf(all[n]) == key {
+			n++
 		}
-		index.byOwner[key] = append(index.byOwner[key], obj)
+		if earlier := index.byOwner[key]; earlier != nil {
+			index.byOwner[key] = append(earlier, all[:n]...)
+		} else {
+			index.byOwner[key] = all[:n:n]
+		}
+		all = all[n:]
 	}
 	return index
+}
+
+func keyOf(obj metav1.Object) ownerKey {
+	key, refs := ownerKey{namespace: obj.GetNamespace()}, obj.GetOwnerReferences()
+	for i := range refs {
+		if refs[i].Controller != nil && *refs[i].Controller {
+			key.uid = refs[i].UID
+		}
+	}
+	return key
 }
 
 // Of returns, in name order, what an owner controlled when the index was made.

@@ -26,7 +26,7 @@ type rollout struct {
 	// replicas, surge and unavailable are the Deployment's numbers, resolved.
 	replicas, surge, unavailable int64
 
-	// sets are in order of revision. They are shallow copies, whose fields are replaced and never changed in place.
+	// sets are in order of revision.
 	sets []*appsv1.ReplicaSet
 	// current is the set with the Deployment's template, if there is one yet.
 	current *appsv1.ReplicaSet
@@ -41,11 +41,12 @@ func Plan(d *state.Draft) {
 	}
 	sets := control.NewIndex[*appsv1.ReplicaSet](d)
 	pods := sync.OnceValue(func() control.Index[*corev1.Pod] { return control.NewIndex[*corev1.Pod](d) })
+	r := new(rollout)
 	for _, deployment := range deployments {
 		if control.Spent(d) {
 			return
 		}
-		r := rollout{d: d, deployment: deployment, pods: pods, status: deployment.Status}
+		*r = rollout{d: d, deployment: deployment, pods: pods, status: deployment.Status}
 		r.resolveLimits()
 		r.read(sets.Claim(d, deployment, deployment.Spec.Selector))
 		if deployment.DeletionTimestamp == nil {
@@ -117,11 +118,12 @@ func (r *rollout) roll() {
 
 // recreate starts no new pod until every old one has ended.
 func (r *rollout) recreate() {
-	waiting := false
+	// Once the new pods are all there, the old ones need no looking for.
+	waiting, started := false, r.complete() && !r.resized()
 	for _, set := range r.sets {
 		if set != r.current {
 			r.scale(set, 0)
-			waiting = waiting || r.stillRuns(set)
+			waiting = waiting || (!started && r.stillRuns(set))
 		}
 	}
 	if !waiting && (r.current != nil || r.create()) {
@@ -167,6 +169,7 @@ func (r *rollout) scale(set *appsv1.ReplicaSet, replicas int64) {
 	if desired, _ := number(set, annotationDesired); was == replicas && (desired == r.replicas || replicas == 0) {
 		return
 	}
+	set = r.edit(set)
 	set.Annotations = control.With(set.Annotations, annotationDesired, fmt.Sprint(r.replicas))
 	set.Annotations[annotationMax] = fmt.Sprint(r.replicas + r.surge)
 	if was != replicas {
@@ -178,7 +181,7 @@ func (r *rollout) scale(set *appsv1.ReplicaSet, replicas int64) {
 		}
 		events.Normal(r.d, r.deployment, "ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, set.Name, was, replicas))
 	}
-	r.d.Put(state.Edit(set), fmt.Sprintf("from %d to %d replicas", was, replicas))
+	r.d.Put(set, fmt.Sprintf("from %d to %d replicas", was, replicas))
 }
 
 func (r *rollout) total(of func(*appsv1.ReplicaSet) int64) (sum int64) {

@@ -47,9 +47,6 @@ func (r *rollout) read(sets []*appsv1.ReplicaSet) {
 	slices.SortFunc(sets, func(a, b *appsv1.ReplicaSet) int {
 		return cmp.Or(cmp.Compare(revision(a), revision(b)), control.OldestFirst(a, b))
 	})
-	for i, set := range sets {
-		sets[i] = new(*set)
-	}
 	r.sets = sets
 	for _, set := range slices.Backward(sets) {
 		if r.knownCurrent(set) || sameTemplate(set.Spec.Template, r.deployment.Spec.Template) {
@@ -57,6 +54,16 @@ func (r *rollout) read(sets []*appsv1.ReplicaSet) {
 			return
 		}
 	}
+}
+
+// edit swaps a set for a copy that may be changed.
+func (r *rollout) edit(set *appsv1.ReplicaSet) *appsv1.ReplicaSet {
+	edited := state.Edit(set)
+	r.sets[slices.IndexFunc(r.sets, func(s *appsv1.ReplicaSet) bool { return s.UID == set.UID })] = edited
+	if r.current != nil && r.current.UID == set.UID {
+		r.current = edited
+	}
+	return edited
 }
 
 // knownCurrent spares the comparing of templates. It holds when an earlier plan found the
@@ -95,34 +102,37 @@ func (r *rollout) nextRevision() string {
 
 // promote makes the current set the latest revision, which it is not after an undo, and keeps it in step with the Deployment.
 func (r *rollout) promote() {
-	set := r.current
-	if set == nil {
+	if r.current == nil {
 		return
 	}
-	reason := ""
-	if set != r.sets[len(r.sets)-1] || revision(set) == 0 {
-		was := set.Annotations[annotationRevision]
-		set.Annotations = control.With(set.Annotations, annotationRevision, r.nextRevision())
-		if was != "" {
-			history := append(strings.FieldsFunc(set.Annotations[annotationHistory], func(c rune) bool { return c == ',' }), was)
-			set.Annotations[annotationHistory] = strings.Join(history[max(len(history)-maxHistory, 0):], ",")
-		}
-		r.sets = append(slices.DeleteFunc(r.sets, func(s *appsv1.ReplicaSet) bool { return s == set }), set)
-		r.progress(corev1.ConditionTrue, "FoundNewReplicaSet", fmt.Sprintf("Found new replica set %q", set.Name))
-		reason = "becomes revision " + set.Annotations[annotationRevision]
+	if r.current != r.sets[len(r.sets)-1] || revision(r.current) == 0 {
+		r.renumber()
 	}
+	behind := r.current.Spec.MinReadySeconds != r.deployment.Spec.MinReadySeconds
 	for key, value := range r.inherited {
-		if old, has := set.Annotations[key]; !has || old != value {
-			set.Annotations, reason = control.With(set.Annotations, key, value), cmp.Or(reason, "follows its Deployment")
-		}
+		old, has := r.current.Annotations[key]
+		behind = behind || !has || old != value
 	}
-	if set.Spec.MinReadySeconds != r.deployment.Spec.MinReadySeconds {
-		set.Spec.MinReadySeconds, reason = r.deployment.Spec.MinReadySeconds, cmp.Or(reason, "follows its Deployment")
+	if behind {
+		set := r.edit(r.current)
+		maps.Insert(set.Annotations, r.inherited)
+		set.Spec.MinReadySeconds = r.deployment.Spec.MinReadySeconds
 		set.Generation++
+		r.d.Put(set, "follows its Deployment")
 	}
-	if reason != "" {
-		r.d.Put(state.Edit(set), reason)
+}
+
+func (r *rollout) renumber() {
+	was, next := r.current.Annotations[annotationRevision], r.nextRevision()
+	set := r.edit(r.current)
+	metav1.SetMetaDataAnnotation(&set.ObjectMeta, annotationRevision, next)
+	if was != "" {
+		history := append(strings.FieldsFunc(set.Annotations[annotationHistory], func(c rune) bool { return c == ',' }), was)
+		set.Annotations[annotationHistory] = strings.Join(history[max(len(history)-maxHistory, 0):], ",")
 	}
+	r.sets = append(slices.DeleteFunc(r.sets, func(s *appsv1.ReplicaSet) bool { return s == set }), set)
+	r.progress(corev1.ConditionTrue, "FoundNewReplicaSet", fmt.Sprintf("Found new replica set %q", set.Name))
+	r.d.Put(set, "becomes revision "+next)
 }
 
 // create makes the current set, with no replicas yet.
@@ -150,7 +160,7 @@ func (r *rollout) create() bool {
 		}
 		return false
 	}
-	r.current = new(*set)
+	r.current = set
 	r.sets = append(r.sets, r.current)
 	r.progress(corev1.ConditionTrue, "NewReplicaSetCreated", fmt.Sprintf("Created new replica set %q", set.Name))
 	return true

@@ -2,8 +2,8 @@
 package namespace
 
 import (
-	"fmt"
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"

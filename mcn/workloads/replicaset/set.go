@@ -204,6 +204,9 @@ func (s *set) beforeSurge() int {
 func (s *set) available(pod *corev1.Pod) bool { return control.Available(s.d, pod, s.minReady) }
 
 func (s *set) count() (c counts) {
+	if len(s.staying)+len(s.leaving) == 0 {
+		return c
+	}
 	template := &metav1.LabelSelector{MatchLabels: s.template.Labels}
 	for _, pods := range [][]*corev1.Pod{s.staying, s.leaving} {
 		c.replicas += int32(len(pods))

@@ -1,0 +1,79 @@
+package certificates
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
+)
+
+var site = metav1.ObjectMeta{Namespace: "default", Name: "site"}
+
+func farmWith(t *testing.T, host string, authority *api.ACME, others ...state.Object) *store.Store {
+	ingress := &networkingv1.Ingress{ObjectMeta: site}
+	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{host}, SecretName: site.Name}}
+	ingress.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{IP: "192.0.2.1"}}
+	s, _ := storetest.New(t, append(others, ingress)...)
+	err := s.Update(t.Context(), func(d *state.Draft) error {
+		farm := state.Edit(lookup.Farm(d))
+		farm.Spec.ACME = authority
+		d.Put(farm, "test")
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestAnIngressSaysWhyItHasNoCertificate(t *testing.T) {
+	untrusted := httptest.NewTLSServer(http.NotFoundHandler())
+	t.Cleanup(untrusted.Close)
+	authority := &api.ACME{Directory: untrusted.URL}
+	for want, s := range map[string]*store.Store{
+		"there is no Secret site":       farmWith(t, "a.test", nil),
+		"cannot prove a wildcard":       farmWith(t, "*.a.test", authority),
+		"of Secret site cannot be used": farmWith(t, "a.test", authority, &corev1.Secret{ObjectMeta: site}),
+		"the next try is in 10s":        farmWith(t, "a.test", authority),
+	} {
+		t.Run(want, func(t *testing.T) {
+			k := &keeper{store: s, attempts: map[Ref]attempt{}}
+			// The second run must add neither a warning nor an attempt.
+			for range 2 {
+				if _, err := k.tendAll(t.Context(), s.View()); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if told := state.List[*corev1.Event](s.View(), ""); len(told) != 1 || told[0].Count != 1 || !strings.Contains(told[0].Message, want) {
+				t.Errorf("the events are %v", told)
+			}
+		})
+	}
+}
+
+func TestOnlyTheFarmsOwnChallengesAreAnswered(t *testing.T) {
+	s := farmWith(t, "a.test", &api.ACME{Directory: "https://authority.test"}, &corev1.Secret{ObjectMeta: site})
+	if _, err := accountKey(t.Context(), s); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		token, secret string
+		answered      bool
+	}{{"dG9rZW4", "missing", true}, {"dG9rZW4", site.Name, false}, {"<b>", "missing", false}} {
+		w := httptest.NewRecorder()
+		answered := Answer(w, s.View(), challengePath+c.token, []Ref{{site.Namespace, c.secret}})
+		if answered != c.answered || strings.HasPrefix(w.Body.String(), c.token+".") != c.answered {
+			t.Errorf("%+v: answered %v with %q", c, answered, w.Body)
+		}
+	}
+}
