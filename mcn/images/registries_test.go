@@ -119,6 +119,33 @@ func TestResolving(t *testing.T) {
 	}
 }
 
+func TestARegistryWithBearerTokens(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/token" && r.FormValue("password") == "right":
+			_, _ = io.WriteString(w, `{"access_token":"private"}`)
+		case r.URL.Path == "/token":
+			_, _ = io.WriteString(w, `{"token":"anonymous"}`)
+		case r.Header.Get("Authorization") == "Bearer private":
+			r.Header.Del("Authorization")
+			oneImage(t, "")(w, r)
+		default:
+			w.Header().Set("WWW-Authenticate", `Bearer realm="http://`+r.Host+`/token",service="test",error="insufficient_scope"`)
+			http.Error(w, `{"errors":[{"message":"access denied"}]}`, http.StatusUnauthorized)
+		}
+	}))
+	defer server.Close()
+	host := server.Listener.Addr().String()
+	rs, ref := newRegistries(map[string]Registry{host: {PlainHTTP: true}}), must(reference.ParseDockerRef(host+"/a:1"))
+	ctx := withoutLibraryLogs(t.Context())
+	if _, _, err := rs.resolve(ctx, ref, keyring{logins: []login{{host: host, username: "user", password: "right"}}}); err != nil {
+		t.Fatal(err)
+	}
+	if _, _, err := rs.resolve(ctx, ref, keyring{}); err == nil || !strings.Contains(err.Error(), "access denied") {
+		t.Errorf("a pod with no login, after one with it: got %v", err)
+	}
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, config := range map[string]Config{
 		"from 1 to 100":            {CleanupPercent: 101},

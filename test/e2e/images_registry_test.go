@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/crypto/bcrypt"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/micro-cloud-node/mcn/farm/lab"
 	"github.com/micro-cloud-node/mcn/test/harness"
@@ -25,11 +27,12 @@ import (
 
 const registryUser, registryPassword = "puller", "open sesame"
 
-// imageRegistry is Debian's docker-registry on a test host, with a password and no TLS.
+// imageRegistry is Debian's docker-registry on a test host, with a password.
 type imageRegistry struct {
-	host    *harness.Host
-	address string
-	client  *http.Client
+	host *harness.Host
+	// The same images are at address in the clear, and at tlsAddress under the private CA in caFile.
+	address, tlsAddress, caFile string
+	client                      *http.Client
 }
 
 func startImageRegistry(t *testing.T, farm *harness.Farm) *imageRegistry {
@@ -37,19 +40,32 @@ func startImageRegistry(t *testing.T, farm *harness.Farm) *imageRegistry {
 	hash, err := bcrypt.GenerateFromPassword([]byte(registryPassword), bcrypt.MinCost)
 	harness.Must(t, err)
 	host.WriteFile(t, "/etc/registry/passwords", registryUser+":"+string(hash)+"\n", 0o600)
-	host.WriteFile(t, "/etc/registry/config.yml", `
+	certificate, key, err := cert.GenerateSelfSignedCertKey(host.IP, nil, nil)
+	harness.Must(t, err)
+	host.WriteFile(t, "/etc/registry/cert.pem", string(certificate), 0o600)
+	host.WriteFile(t, "/etc/registry/key.pem", string(key), 0o600)
+	r := &imageRegistry{
+		host: host, address: host.IP + ":5000", tlsAddress: host.IP + ":5443",
+		caFile: filepath.Join(t.TempDir(), "ca.pem"), client: harness.HTTPClient(farm.Lab.Network),
+	}
+	harness.Must(t, os.WriteFile(r.caFile, certificate, 0o644))
+	for address, tls := range map[string]string{r.address: "", r.tlsAddress: "certificate: /etc/registry/cert.pem, key: /etc/registry/key.pem"} {
+		host.WriteFile(t, "/etc/registry/"+address, fmt.Sprintf(`
 version: 0.1
 log: {level: error}
 storage: {filesystem: {rootdirectory: /var/lib/registry}}
-http: {addr: ":5000"}
+http: {addr: %q, tls: {%s}}
 auth: {htpasswd: {realm: test, path: /etc/registry/passwords}}
-`, 0o600)
-	host.Background(t, "docker-registry", "serve", "/etc/registry/config.yml")
-	r := &imageRegistry{host: host, address: host.IP + ":5000", client: harness.HTTPClient(farm.Lab.Network)}
-	harness.Eventually(t, "the registry to answer", func() error {
-		_, err := r.call(http.MethodGet, "http://"+r.address+"/v2/", "", nil)
-		return err
-	})
+`, address, tls), 0o600)
+		host.Background(t, "docker-registry", "serve", "/etc/registry/"+address)
+		harness.Eventually(t, "the registry to listen", func() error {
+			conn, err := host.Machine.DialContext(t.Context(), "tcp", address)
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		})
+	}
 	return r
 }
 
@@ -79,8 +95,8 @@ func (r *imageRegistry) pushBlob(t *testing.T, repository, mediaType string, dat
 }
 
 // push stores an image that prints a text and sleeps, padded with bytes that do not compress.
-// It returns the digests of its manifest and of its layer.
-func (r *imageRegistry) push(t *testing.T, repository, tag, text string, padding int) (manifest, layer digest.Digest) {
+// It has two platforms, and TAG-mips is the other alone. It returns the digests of its index and of its layer.
+func (r *imageRegistry) push(t *testing.T, repository, tag, text string, padding int) (index, layer digest.Digest) {
 	busybox, err := os.ReadFile("/bin/busybox")
 	harness.Must(t, err)
 	noise := make([]byte, padding+16)
@@ -97,21 +113,32 @@ func (r *imageRegistry) push(t *testing.T, repository, tag, text string, padding
 	harness.Must(t, files.Close())
 	harness.Must(t, zipper.Close())
 
-	config, err := json.Marshal(ocispec.Image{
-		Platform: ocispec.Platform{OS: "linux", Architecture: runtime.GOARCH},
-		Config:   ocispec.ImageConfig{Cmd: []string{"/busybox", "sh", "-c", "echo " + text + "; exec /busybox sleep 3600"}},
-		RootFS:   ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{plain.Digest()}},
-	})
-	harness.Must(t, err)
 	layers := []ocispec.Descriptor{r.pushBlob(t, repository, ocispec.MediaTypeImageLayerGzip, packed.Bytes())}
-	data, err := json.Marshal(ocispec.Manifest{
-		Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest,
-		Config: r.pushBlob(t, repository, ocispec.MediaTypeImageConfig, config), Layers: layers,
-	})
+	version := specs.Versioned{SchemaVersion: 2}
+	all := ocispec.Index{Versioned: version, MediaType: ocispec.MediaTypeImageIndex}
+	for _, variant := range []struct{ architecture, text string }{{"mips", "the wrong platform"}, {runtime.GOARCH, text}} {
+		platform := ocispec.Platform{OS: "linux", Architecture: variant.architecture}
+		config, err := json.Marshal(ocispec.Image{
+			Platform: platform, RootFS: ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{plain.Digest()}},
+			Config: ocispec.ImageConfig{Cmd: []string{"/busybox", "sh", "-c", "echo " + variant.text + "; exec /busybox sleep 3600"}},
+		})
+		harness.Must(t, err)
+		manifest := r.pushManifest(t, repository, tag+"-"+variant.architecture, ocispec.MediaTypeImageManifest, ocispec.Manifest{
+			Versioned: version, MediaType: ocispec.MediaTypeImageManifest,
+			Config: r.pushBlob(t, repository, ocispec.MediaTypeImageConfig, config), Layers: layers,
+		})
+		manifest.Platform = &platform
+		all.Manifests = append(all.Manifests, manifest)
+	}
+	return r.pushManifest(t, repository, tag, all.MediaType, all).Digest, layers[0].Digest
+}
+
+func (r *imageRegistry) pushManifest(t *testing.T, repository, tag, mediaType string, manifest any) ocispec.Descriptor {
+	data, err := json.Marshal(manifest)
 	harness.Must(t, err)
-	_, err = r.call(http.MethodPut, fmt.Sprintf("http://%s/v2/%s/manifests/%s", r.address, repository, tag), ocispec.MediaTypeImageManifest, data)
+	_, err = r.call(http.MethodPut, fmt.Sprintf("http://%s/v2/%s/manifests/%s", r.address, repository, tag), mediaType, data)
 	harness.Must(t, err)
-	return digest.FromBytes(data), layers[0].Digest
+	return ocispec.Descriptor{MediaType: mediaType, Digest: digest.FromBytes(data), Size: int64(len(data))}
 }
 
 // downloads counts the times that the registry has served a blob.
@@ -124,8 +151,7 @@ func (r *imageRegistry) downloads(t *testing.T, blob digest.Digest) (n int) {
 	return n
 }
 
-// grant makes a pull secret for the registry.
-func (r *imageRegistry) grant(t *testing.T, c *harness.Client, name, password string) {
+func makePullSecret(t *testing.T, c *harness.Client, name, server, password string) {
 	c.Kubectl(t, "create", "secret", "docker-registry", name,
-		"--docker-server", r.address, "--docker-username", registryUser, "--docker-password", password)
+		"--docker-server", server, "--docker-username", registryUser, "--docker-password", password)
 }

@@ -156,7 +156,8 @@ images:
   registries:
     %s: {plainHTTP: true}
     mirrored.test: {mirrors: ["http://%[1]s"]}
-`, registry.address), 0o644))
+    %s: {caFile: %q}
+`, registry.address, registry.tlsAddress, registry.caFile), 0o644))
 	small.Run(t, "sh", "-c", "mkdir -p "+imageDisk+" && mount -t tmpfs -o size=160m,mode=0711 small "+imageDisk)
 	small.Start(t, "--config", config)
 	small.AwaitReady(t)
@@ -164,7 +165,7 @@ images:
 	other.Start(t, "--config", config, "--join", small.IP, "--token", strings.TrimSpace(small.Run(t, "mcnctl", "token", "create")))
 	other.AwaitReady(t)
 	c := small.API(t).NewNamespace(t)
-	registry.grant(t, c, "right", registryPassword)
+	makePullSecret(t, c, "right", registry.address, registryPassword)
 
 	t.Run("pulls", func(t *testing.T) { checkImagePulls(t, c, registry) })
 	t.Run("clean-up", func(t *testing.T) { checkImageCleanUp(t, c, registry, small) })
@@ -172,8 +173,8 @@ images:
 
 func checkImagePulls(t *testing.T, c *harness.Client, registry *imageRegistry) {
 	name := registry.address + "/team/app"
-	manifest, layer := registry.push(t, "team/app", "1", "one", 0)
-	registry.grant(t, c, "wrong", "guess")
+	index, layer := registry.push(t, "team/app", "1", "one", 0)
+	makePullSecret(t, c, "wrong", registry.address, "guess")
 	imageUser{node: "other", image: name + ":1", policy: corev1.PullNever}.waits(t, c, "ErrImageNeverPull")
 	imageUser{node: "other", image: "Not/A Name"}.waits(t, c, "InvalidImageName")
 	imageUser{node: "other", image: name + ":1", secret: "wrong"}.waits(t, c, "authentication required (with the imagePullSecret wrong)")
@@ -185,12 +186,15 @@ func checkImagePulls(t *testing.T, c *harness.Client, registry *imageRegistry) {
 	imageUser{node: "other", image: name + ":1", secret: "right"}.prints(t, c, "one")
 	// The image is on this MCN and on the other's peer, and neither may stand in for the password.
 	imageUser{node: "other", image: name + ":1", policy: corev1.PullAlways}.waits(t, c, "authentication required")
-	imageUser{node: "other", image: name + "@" + manifest.String(), policy: corev1.PullAlways}.waits(t, c, "authentication required")
+	imageUser{node: "other", image: name + "@" + index.String(), policy: corev1.PullAlways}.waits(t, c, "authentication required")
 	imageUser{node: "small", image: name + ":1"}.waits(t, c, "authentication required")
 
 	c.Apply(t, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: puller}, imagePullSecrets: [{name: right}]}")
-	imageUser{node: "small", image: name + "@" + manifest.String(), account: "puller"}.prints(t, c, "one")
+	imageUser{node: "small", image: name + "@" + index.String(), account: "puller"}.prints(t, c, "one")
 	imageUser{node: "other", image: "mirrored.test/team/app:1", secret: "right"}.prints(t, c, "one")
+	makePullSecret(t, c, "tls", registry.tlsAddress, registryPassword)
+	imageUser{node: "other", image: registry.tlsAddress + "/team/app:1", secret: "tls"}.prints(t, c, "one")
+	imageUser{node: "other", image: name + ":1-mips", secret: "right"}.waits(t, c, "it is built for linux/mips")
 	if n := registry.downloads(t, layer); n != 1 {
 		t.Errorf("two MCNs downloaded the layer %d times", n)
 	}
