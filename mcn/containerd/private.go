@@ -20,7 +20,7 @@ const (
 	privateSocket = runDir + "/containerd.sock"
 	privateConfig = runDir + "/config.toml"
 	privatePID    = runDir + "/containerd.pid"
-	// maxPrivateLog is the size past which containerd's log is emptied when containerd starts.
+	// maxPrivateLog is the size past which containerd's log is emptied. Every shim adds some lines, whatever the log level.
 	maxPrivateLog = 1 << 20
 )
 
@@ -69,6 +69,12 @@ func (r *Runtime) Run(ctx context.Context) error {
 
 func (r *Runtime) privateLog() string { return filepath.Join(r.dataDir, "containerd.log") }
 
+func (r *Runtime) boundPrivateLog() {
+	if info, err := os.Stat(r.privateLog()); err == nil && info.Size() > maxPrivateLog {
+		_ = os.Truncate(r.privateLog(), 0) // the next container's removal tries again
+	}
+}
+
 // runningPrivate returns the process ID of the private containerd, or 0.
 func runningPrivate() int {
 	text, _ := os.ReadFile(privatePID)
@@ -87,11 +93,8 @@ func (r *Runtime) startPrivate() (int, error) {
 	if err := os.WriteFile(privateConfig, []byte(config), 0o600); err != nil {
 		return 0, err
 	}
-	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	if info, err := os.Stat(r.privateLog()); err == nil && info.Size() > maxPrivateLog {
-		flags |= os.O_TRUNC
-	}
-	output, err := os.OpenFile(r.privateLog(), flags, 0o600)
+	r.boundPrivateLog()
+	output, err := os.OpenFile(r.privateLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return 0, err
 	}

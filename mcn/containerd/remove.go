@@ -23,6 +23,7 @@ import (
 
 // Remove implements container.Runtime. The snapshot goes last, so that List finds a removal that was cut short.
 func (r *Runtime) Remove(ctx context.Context, ref container.Ref) error {
+	r.boundPrivateLog()
 	if err := r.removeTask(ctx, ref); err != nil {
 		return err
 	}

@@ -1,0 +1,221 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/test/harness"
+	"github.com/micro-cloud-node/mcn/test/image"
+)
+
+const podsCtr = "ctr -a /run/mcn/containerd/containerd.sock -n mcn "
+
+func podsOnOwnFarm(t *testing.T, farm *harness.Farm) podsUser {
+	u := podsUser{farm.API(t).In(t, metav1.NamespaceDefault)}
+	busybox, err := image.Busybox()
+	harness.Must(t, err)
+	u.Import(t, busybox)
+	return u
+}
+
+func podsAwaitOutput(t *testing.T, h *harness.Host, script, want string) {
+	t.Helper()
+	harness.Eventually(t, script, func() error {
+		got, err := h.Try("sh", "-c", script)
+		return harness.Expect(strings.TrimSpace(got) == want, "it printed\n%s\nand not\n%s\n%v", got, want, err)
+	})
+}
+
+func TestPodsOutliveTheDaemonAndContainerd(t *testing.T) {
+	t.Parallel()
+	farm := harness.NewFarm(t, 0)
+	h := farm.AddHost(t, "h1", lab.Size{})
+	h.WriteFile(t, "/etc/mcn/config.yaml", "pods: {maxLogSize: 1Mi, maxProcesses: 40}", 0o644)
+	h.Start(t)
+	h.AwaitReady(t)
+	farm.Hosts = append(farm.Hosts, h)
+	u := podsOnOwnFarm(t, farm)
+	const signals = `
+volumes: [{name: v, hostPath: {path: /var/lib/signals}}]
+containers:
+- name: main
+  volumeMounts: [{name: v, mountPath: /v}]
+`
+	u.run(t, "talker", signals+`  readinessProbe: {exec: {command: ["true"]}, periodSeconds: 1, timeoutSeconds: 10}
+  command: ["trap 'exit 0' TERM; until [ -e /v/go ]; do usleep 50000; done; seq 100000; touch /v/said; sleep 1000 & wait"]`)
+	u.run(t, "leaver", "restartPolicy: Never"+signals+`  command: ["until [ -e /v/go ]; do usleep 50000; done; touch /v/left; exit 7"]`)
+	u.run(t, "flood", `{restartPolicy: Never, containers: [{name: main, command: [seq, "1000000"]}]}`)
+	u.run(t, "forker", `{restartPolicy: Never, containers: [{name: main, command: ["for i in $(seq 60); do sleep 1000 & done"]}]}`)
+	before := u.awaitReady(t, "talker")
+	u.awaitReady(t, "leaver")
+	u.awaitLog(t, "forker", "can't fork")
+	u.await(t, "flood", "finished", lookup.PodFinished)
+	if log := u.log(t, "flood", corev1.PodLogOptions{}); len(log) < 1<<19 || len(log) > 3<<19 || !podsCountsUpTo(log, 1000000) {
+		t.Errorf("of a log limited to 1 MiB, %d bytes are kept, from %.20q", len(log), log)
+	}
+
+	// The talker writes far more than a pipe holds while there is no daemon.
+	h.Kill(t)
+	h.Run(t, "touch", "/var/lib/signals/go")
+	podsAwaitOutput(t, h, "ls /var/lib/signals | xargs", "go left said")
+	h.Restart(t)
+	u.awaitContainer(t, "leaver", "its exit code", func(s corev1.ContainerStatus) bool {
+		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 7
+	})
+	u.awaitLog(t, "talker", "\n100000\n")
+	if log := u.log(t, "talker", corev1.PodLogOptions{}); !strings.HasPrefix(log, "1\n") || !podsCountsUpTo(log, 100000) {
+		t.Errorf("lines were lost: the log has %d", strings.Count(log, "\n"))
+	}
+	h.Stop(t)
+	h.Restart(t)
+	h.AwaitReady(t)
+	h.Run(t, "sh", "-c", "kill -9 $(cat /run/mcn/containerd/containerd.pid)")
+	u.see(t, []podsSight{{"after", "\ncontainers: [{name: main, command: [echo, fine]}]", "fine"}})
+	u.Kubectl(t, "exec", "talker", "--", "true")
+	if after := u.awaitReady(t, "talker"); after.ResourceVersion != before.ResourceVersion {
+		t.Errorf("the pod was written: from\n%s\nto\n%s", before.Status.String(), after.Status.String())
+	}
+
+	h.Run(t, "sh", "-c", "kill -9 $(pgrep -f '^[^ ]*containerd-shim')")
+	u.awaitContainer(t, "talker", "restarted after its shim died", func(s corev1.ContainerStatus) bool { return s.Ready && s.RestartCount == 1 })
+}
+
+// podsCountsUpTo reports whether a log is whole lines of consecutive numbers, up to the last.
+func podsCountsUpTo(log string, last int) bool {
+	lines := strings.Split(strings.TrimSuffix(log, "\n"), "\n")
+	for i, line := range lines {
+		if line != strconv.Itoa(last-len(lines)+1+i) {
+			return false
+		}
+	}
+	return true
+}
+
+func TestPodsReturnAfterARebootWithNoLeader(t *testing.T) {
+	t.Parallel()
+	farm := harness.NewFarm(t, 2)
+	u, h := podsOnOwnFarm(t, farm), farm.Hosts[1]
+	const spec = `{nodeName: h2, volumes: [{name: v, hostPath: {path: /var/lib/runs}}],
+      initContainers: [{name: init, image: "localhost/busybox:1", command: [sh, -c, "echo $HOSTNAME >>/v/log"], volumeMounts: [{name: v, mountPath: /v}]}],
+      containers: [{name: main, image: "localhost/busybox:1"}]}`
+	u.run(t, "plain", spec)
+	u.Apply(t, `
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  selector: {matchLabels: {app: db}}
+  template:
+    metadata: {labels: {app: db}}
+    spec: `+spec)
+	plain, db := u.awaitReady(t, "plain"), u.awaitReady(t, "db-0")
+	podsUser{h.API(t).In(t, u.Namespace)}.awaitReady(t, "db-0")
+
+	farm.Partition(t, h)
+	h.Reboot(t)
+	podsAwaitOutput(t, h, podsCtr+"containers ls -q 'labels.\"io.kubernetes.container.name\"==main' | grep -vc "+strings.TrimPrefix(plain.Status.ContainerStatuses[0].ContainerID, "containerd://"), "1")
+	podsAwaitOutput(t, h, "sort /var/lib/runs/log | xargs", "db-0 plain plain")
+	h.Run(t, "busybox", "ping", "-c1", "-W10", plain.Status.PodIP)
+
+	// The operator gives the stateful pod up while its MCN is cut off.
+	u.Kubectl(t, "scale", "statefulset/db", "--replicas=0")
+	harness.Must(t, u.pods().Delete(t.Context(), "db-0", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+	farm.Partition(t)
+	u.awaitContainer(t, "plain", "one restart", func(s corev1.ContainerStatus) bool { return s.Ready && s.RestartCount == 1 })
+	u.awaitReady(t, "plain")
+	podsAwaitOutput(t, h, "ls /var/lib/mcn/pods | grep -c "+string(db.UID), "0")
+	podsAwaitOutput(t, h, "sort /var/lib/runs/log | xargs", "db-0 plain plain")
+}
+
+// podsInventory prints everything on a host that a pod can hold.
+const podsInventory = `ip -o link | cut -d: -f2; cut -d' ' -f2 /proc/mounts; pgrep -l 'containerd-shim|crun|runc'
+find /sys/fs/cgroup/ -path '*/mcn/*' -type d; find /var/lib/mcn/pods /run/mcn/pods /run/mcn/netns /run/mcn/containerd/pods /run/containerd/s -mindepth 1 2>/dev/null
+find /run/mcn/containerd/oci /run/mcn/containerd/state /var/lib/mcn/containerd/io.containerd.runtime.v2.task -mindepth 2 -path '*/mcn/*/mcn/*' 2>/dev/null
+` + podsCtr + `containers ls -q; ` + podsCtr + `snapshots ls`
+
+// Set MCN_TEST_JOBS for a longer run.
+func TestPodsOfShortJobsLeakNothing(t *testing.T) {
+	t.Parallel()
+	const wave = 8
+	total, err := strconv.Atoi(cmp.Or(os.Getenv("MCN_TEST_JOBS"), "24"))
+	harness.Must(t, err)
+	farm := harness.NewFarm(t, 1)
+	u, h := podsOnOwnFarm(t, farm), farm.Hosts[0]
+	podsRunJobs(t, u, 0, 1, func() {})
+	podsAwaitOutput(t, h, "ls /var/lib/mcn/pods; pgrep containerd-shim", "")
+	inventory, idle := strings.TrimSpace(h.Run(t, "sh", "-c", podsInventory)), podsDaemonMegabytes(t, h)
+
+	// The last quarter of the Jobs meet one daemon, whose memory then shows what it has kept of them.
+	for first := 1; first <= total; first += wave {
+		podsRunJobs(t, u, first, min(wave, total+1-first), func() {
+			for kills := 0; kills < 2 && first <= total*3/4; kills++ {
+				time.Sleep(rand.N(400 * time.Millisecond))
+				h.Kill(t)
+				h.Restart(t)
+				h.AwaitReady(t)
+			}
+		})
+	}
+	podsAwaitOutput(t, h, podsInventory, inventory)
+	if runs := strings.Fields(h.ReadFile(t, "/var/lib/runs/log")); len(runs) != total+1 {
+		t.Errorf("%d Jobs made %d runs", total+1, len(runs))
+	}
+	harness.Eventually(t, "the daemon's memory to return to its idle level", func() error {
+		now := podsDaemonMegabytes(t, h)
+		return harness.Expect(now <= idle+16, "it has %d MB, and had %d", now, idle)
+	})
+	t.Logf("mcnd's own memory: %d MB before, %d MB after %d Jobs", idle, podsDaemonMegabytes(t, h), total)
+}
+
+func podsDaemonMegabytes(t *testing.T, h *harness.Host) int {
+	kilobytes, err := strconv.Atoi(strings.TrimSpace(h.Run(t, "sh", "-c", "awk '/^RssAnon/{print $2}' /proc/$(pidof mcnd)/status")))
+	harness.Must(t, err)
+	return kilobytes >> 10
+}
+
+// podsRunJobs creates Jobs, lets the caller disturb them, and deletes each once it has succeeded.
+func podsRunJobs(t *testing.T, u podsUser, first, count int, disturb func()) {
+	jobs := u.Clientset.BatchV1().Jobs(u.Namespace)
+	spec := corev1.PodSpec{
+		RestartPolicy: corev1.RestartPolicyNever,
+		Volumes: []corev1.Volume{
+			{Name: "runs", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/runs"}}},
+			{Name: "memory", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
+		},
+		Containers: []corev1.Container{{
+			Name: "main", Image: image.BusyboxName, Command: []string{"sh", "-c", "echo $HOSTNAME >>/runs/log"},
+			VolumeMounts: []corev1.VolumeMount{{Name: "runs", MountPath: "/runs"}, {Name: "memory", MountPath: "/part", SubPath: "part"}},
+		}},
+	}
+	for i := range count {
+		job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("job-", first+i)}, Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: spec}}}
+		harness.Eventually(t, "creating "+job.Name, func() error {
+			if _, err := jobs.Create(t.Context(), job, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+				return err
+			}
+			return nil
+		})
+	}
+	disturb()
+	for i := range count {
+		name := fmt.Sprint("job-", first+i)
+		harness.Eventually(t, "the success of "+name, func() error {
+			job, err := jobs.Get(t.Context(), name, metav1.GetOptions{})
+			return harness.Expect(err == nil && job.Status.Succeeded == 1, "%v, %v", job, err)
+		})
+		harness.Must(t, jobs.Delete(t.Context(), name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
+	}
+}

@@ -1,0 +1,63 @@
+// Command podtool does inside a test's container what busybox cannot.
+//
+//	podtool grpc     serves gRPC health on port 9000: "" is serving and "down" is not
+//	podtool whoami   asks the API, through in-cluster client-go, who the pod is
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	authentication "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	"k8s.io/client-go/rest"
+)
+
+func main() {
+	err := errors.New("usage: podtool grpc|whoami")
+	switch strings.Join(os.Args[1:], " ") {
+	case "grpc":
+		err = serveHealth()
+	case "whoami":
+		err = whoAmI()
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func serveHealth() error {
+	listener, err := net.Listen("tcp", ":9000")
+	if err != nil {
+		return err
+	}
+	server, status := grpc.NewServer(), health.NewServer()
+	status.SetServingStatus("down", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(server, status)
+	return server.Serve(listener)
+}
+
+func whoAmI() error {
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return err
+	}
+	client, err := authentication.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	review, err := client.SelfSubjectReviews().Create(context.Background(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err == nil {
+		fmt.Println(review.Status.UserInfo.Username)
+	}
+	return err
+}
