@@ -78,6 +78,7 @@ func (r *Runtime) RemovePod(ctx context.Context, pod types.UID) error {
 			return err
 		}
 	}
+	r.endShim(ctx, pod)
 	if err := r.cgroups.Remove(ctx, r.cgroups.Path(string(pod))); err != nil {
 		return err
 	}

@@ -39,7 +39,12 @@ func (r *runner) start(ctx, wanted context.Context) {
 			return
 		}
 		reason, message, delay := blocked.reason, blocked.err.Error(), retryBackOff.after(failures)
+		remedies := []state.Object{&api.Image{}, &corev1.Secret{}, &corev1.ConfigMap{}}
 		if reason == reasonPull {
+			// A registry is not asked again for every change in the farm.
+			if remedies = remedies[:1]; len(r.w.current().Spec.ImagePullSecrets) > 0 {
+				remedies = append(remedies, &corev1.Secret{})
+			}
 			if delay = pullBackOff.after(failures); failures > 0 {
 				reason, message = "ImagePullBackOff", fmt.Sprintf("Back-off pulling image %q: %s", image, message)
 			}
@@ -47,12 +52,12 @@ func (r *runner) start(ctx, wanted context.Context) {
 		if r.wait(reason, message) {
 			r.w.notify(corev1.EventTypeWarning, blocked.event, message)
 		}
-		r.awaitRemedy(wanted, view, image, delay)
+		r.awaitRemedy(wanted, view, image, delay, remedies)
 	}
 }
 
-// awaitRemedy returns after a delay, or once something has changed that a container may be waiting for.
-func (r *runner) awaitRemedy(ctx context.Context, tried *state.View, image string, delay time.Duration) {
+// awaitRemedy returns after a delay, or once the container's image or an object of the given kinds has changed.
+func (r *runner) awaitRemedy(ctx context.Context, tried *state.View, image string, delay time.Duration, kinds []state.Object) {
 	ctx, cancel := context.WithTimeout(ctx, delay)
 	defer cancel()
 	sleep(ctx, retryBackOff.first)
@@ -60,10 +65,6 @@ func (r *runner) awaitRemedy(ctx context.Context, tried *state.View, image strin
 		defer cancel()
 		r.awaitNewImage(ctx, image)
 	}()
-	kinds := []state.Object{&corev1.Secret{}, &corev1.ServiceAccount{}, &api.Image{}}
-	if delay <= retryBackOff.most {
-		kinds = append(kinds, &corev1.ConfigMap{})
-	}
 	_, _ = r.w.k.config.Store.Until(ctx, func(view *state.View) bool { return view.Differs(tried, kinds...) }) // the delay ends it too
 }
 
@@ -105,10 +106,10 @@ type presentImage struct {
 
 func (r *runner) ensureImage(ctx context.Context, pod *corev1.Pod, first bool) (image presentImage, blocked *obstacle) {
 	c, config := r.spec(pod), &r.w.k.config
-	var began time.Time
+	var fetched bool
 	var err error
 	image.name, image.id, err = config.Images.Ensure(ctx, pod, c, func() {
-		if began = time.Now(); first {
+		if fetched = true; first {
 			r.w.notify(corev1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", c.Image))
 		}
 	})
@@ -119,7 +120,7 @@ func (r *runner) ensureImage(ctx context.Context, pod *corev1.Pod, first bool) (
 		}
 		return image, &obstacle{reasonPull, "Failed", err}
 	}
-	if !began.IsZero() {
+	if fetched {
 		r.w.notify(corev1.EventTypeNormal, "Pulled", fmt.Sprintf("Successfully pulled image %q", c.Image))
 	}
 	if image.Image, err = config.Runtime.Inspect(ctx, image.name); err != nil {

@@ -104,6 +104,35 @@ func podsCountsUpTo(log string, last int) bool {
 	return true
 }
 
+// This machine has none of what the others have: containerd runs already, on a folder that cannot hold an overlay, and there is no crun.
+func TestPodsRunOnTheSystemsContainerdWithinItsMemory(t *testing.T) {
+	t.Parallel()
+	farm := harness.NewFarm(t, 0)
+	h := farm.AddHost(t, "h1", lab.Size{Memory: 512 << 20})
+	h.Run(t, "sh", "-ec", `cd /var/lib; mkdir -p containerd l u w; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay containerd
+		if command -v runc && command -v crun; then mount --bind /dev/null $(command -v crun); fi`)
+	h.WriteFile(t, "/etc/containerd/config.toml", "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt']", 0o644)
+	h.Background(t, "containerd")
+	podsAwaitOutput(t, h, "ctr version >/dev/null && echo up", "up")
+	h.Start(t)
+	h.AwaitReady(t)
+	farm.Hosts = append(farm.Hosts, h)
+	u := podsOnOwnFarm(t, farm)
+	u.run(t, "calm", `{shareProcessNamespace: true, containers: [{name: main, tty: true, stdin: true, command: ["echo hello; sleep 1000"]}]}`)
+	calm := u.awaitReady(t, "calm")
+	u.awaitLog(t, "calm", "hello")
+	podsAwaitOutput(t, h, "ctr -n mcn containers info "+strings.TrimPrefix(calm.Status.ContainerStatuses[0].ContainerID, "containerd://")+" | jq -r .Snapshotter", "native")
+	podsAwaitOutput(t, h, fmt.Sprintf("cd /sys/fs/cgroup; grep -sx 1 mcn/%s/cpu.weight >/dev/null || grep -x 26 cpu/mcn/%[1]s/cpu.shares >/dev/null && echo weighed", calm.UID), "weighed")
+
+	u.run(t, "greedy", `{restartPolicy: Never, containers: [{name: main, command: [dd, if=/dev/zero, of=/dev/null, bs=1000M, count=1]}]}`)
+	u.awaitContainer(t, "greedy", "killed", func(s corev1.ContainerStatus) bool {
+		return s.State.Terminated != nil && s.State.Terminated.Reason == "OOMKilled"
+	})
+	u.Kubectl(t, "exec", "calm", "--", "true")
+	u.delete(t, "calm")
+	podsAwaitOutput(t, h, "ctr -n mcn containers ls -q; pgrep containerd-shim", "")
+}
+
 func TestPodsReturnAfterARebootWithNoLeader(t *testing.T) {
 	t.Parallel()
 	farm := harness.NewFarm(t, 2)
@@ -141,7 +170,7 @@ spec:
 }
 
 // podsInventory prints everything on a host that a pod can hold.
-const podsInventory = `ip -o link | cut -d: -f2; cut -d' ' -f2 /proc/mounts; pgrep -l 'containerd-shim|crun|runc'
+const podsInventory = `ip -o link | cut -d: -f2; cut -d' ' -f2 /proc/mounts; pgrep -l containerd-shim; pgrep -l run
 find /sys/fs/cgroup/ -path '*/mcn/*' -type d; find /var/lib/mcn/pods /run/mcn/pods /run/mcn/netns /run/mcn/containerd/pods /run/containerd/s -mindepth 1 2>/dev/null
 find /run/mcn/containerd/oci /run/mcn/containerd/state /var/lib/mcn/containerd/io.containerd.runtime.v2.task -mindepth 2 -path '*/mcn/*/mcn/*' 2>/dev/null
 ` + podsCtr + `containers ls -q; ` + podsCtr + `snapshots ls`
