@@ -85,7 +85,12 @@ func fetchBlob(ctx context.Context, store content.Store, blob ocispec.Descriptor
 func abandon(ctx context.Context, store content.Store, ref string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
 	defer cancel()
-	_ = store.Abort(ctx, ref)
+	// containerd closes a writer after Close has returned, and the file that it then writes can defeat one removal.
+	for range 3 {
+		if err := store.Abort(ctx, ref); err == nil || errdefs.IsNotFound(err) {
+			return
+		}
+	}
 }
 
 // turn waits until no other image is fetching a blob. Images that share one
