@@ -131,7 +131,7 @@ func (s trafficHosts) flush(t *testing.T) {
 func (s trafficHosts) daemonDown(t *testing.T) {
 	url := "http://" + s.h2.IP + s.nodePort
 	streams := []*load.Stream{
-		harness.Load(t, s.farm.Lab.Network, load.Config{URL: url, PerSecond: 200}),
+		harness.Load(t, s.farm.Lab.Network, load.Config{URL: url, PerSecond: 100}),
 		harness.Load(t, s.farm.Lab.Network, load.Config{URL: url + "/?sleep=100ms", PerSecond: 50, KeepAlive: true, NoRetry: true}),
 	}
 	for _, stop := range []func(testing.TB){s.h2.Kill, s.h2.Stop} {

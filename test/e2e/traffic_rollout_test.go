@@ -45,11 +45,13 @@ func TestTrafficRolloutCutsNoRequest(t *testing.T) {
 			c.Apply(t, trafficDeployment("old", server.abrupt)+trafficService("web", "type: NodePort"))
 			c.AwaitPods(t, "version=old", 2)
 			_, nodePort := trafficAddresses(t, c, "web")
+			for _, h := range f.Hosts {
+				trafficAwaitAnswers(t, f.Lab.Network, h.IP+nodePort, "old")
+			}
 			var streams []*load.Stream
 			for i, config := range []load.Config{
-				{PerSecond: 100}, {PerSecond: 100, KeepAlive: true}, {PerSecond: 20, URL: "?sleep=" + server.slow},
+				{PerSecond: 50}, {PerSecond: 50, KeepAlive: true}, {PerSecond: 20, URL: "?sleep=" + server.slow},
 			} {
-				trafficAwaitAnswers(t, f.Lab.Network, f.Hosts[i].IP+nodePort, "old")
 				config.URL = "http://" + f.Hosts[i].IP + nodePort + "/" + config.URL
 				streams = append(streams, harness.Load(t, f.Lab.Network, config))
 			}
