@@ -202,16 +202,21 @@ func KeepPriorityClass(_ *state.Draft, class *schedulingv1.PriorityClass) error 
 }
 
 // qosClass is Guaranteed when every container asks for exactly its limits of CPU
-// and memory, and BestEffort when none asks for or limits either.
+// and memory, and BestEffort when none asks for or limits either. A pod's own resources stand in for its containers'.
 func qosClass(spec *corev1.PodSpec) corev1.PodQOSClass {
 	sized, exact := false, true
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-				request, limit := containers[i].Resources.Requests[name], containers[i].Resources.Limits[name]
-				sized = sized || !request.IsZero() || !limit.IsZero()
-				exact = exact && !limit.IsZero() && request.Cmp(limit) == 0
-			}
+	count := func(r *corev1.ResourceRequirements) {
+		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+			request, limit := r.Requests[name], r.Limits[name]
+			sized = sized || !request.IsZero() || !limit.IsZero()
+			exact = exact && !limit.IsZero() && request.Cmp(limit) == 0
+		}
+	}
+	if spec.Resources != nil {
+		count(spec.Resources)
+	} else {
+		for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+			count(&c.Resources)
 		}
 	}
 	switch {

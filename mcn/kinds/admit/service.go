@@ -86,7 +86,6 @@ func dropOutgrown(service, old *corev1.Service) {
 		}
 		dropSame(&spec.IPFamilies, was.IPFamilies)
 		dropSame(&spec.IPFamilyPolicy, was.IPFamilyPolicy)
-		dropSame(&spec.InternalTrafficPolicy, was.InternalTrafficPolicy)
 	}
 	if hasNodePorts(old) && !hasNodePorts(service) {
 		held := sets.New(nodePorts(old)...)

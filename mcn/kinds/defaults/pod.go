@@ -8,6 +8,7 @@ import (
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	podresource "k8s.io/component-helpers/resource"
 )
 
 // set gives a value to a field that is zero.
@@ -42,18 +43,32 @@ func Pod(pod *corev1.Pod) {
 			}
 		}
 	})
+	if spec.Resources != nil && len(spec.Resources.Limits) > 0 {
+		// A pod with limits of its own asks for what its containers do, and failing that for those limits.
+		for name, sum := range podresource.AggregateContainerRequests(pod, podresource.PodResourcesOptions{}) {
+			if name == corev1.ResourceCPU || name == corev1.ResourceMemory {
+				request(spec.Resources, name, sum)
+			}
+		}
+		requestLimits(spec.Resources)
+	}
 }
 
 func requestLimits(resources *corev1.ResourceRequirements) {
 	for name, limit := range resources.Limits {
-		if _, requested := resources.Requests[name]; requested {
-			continue
-		}
-		if resources.Requests == nil {
-			resources.Requests = corev1.ResourceList{}
-		}
-		resources.Requests[name] = limit.DeepCopy()
+		request(resources, name, limit)
 	}
+}
+
+// request asks for an amount of a resource that is not yet asked for.
+func request(resources *corev1.ResourceRequirements, name corev1.ResourceName, amount resource.Quantity) {
+	if _, requested := resources.Requests[name]; requested {
+		return
+	}
+	if resources.Requests == nil {
+		resources.Requests = corev1.ResourceList{}
+	}
+	resources.Requests[name] = amount.DeepCopy()
 }
 
 func eachContainer(spec *corev1.PodSpec, visit func(*corev1.Container)) {
@@ -149,6 +164,9 @@ func httpGet(get *corev1.HTTPGetAction) {
 func fieldRef(ref *corev1.ObjectFieldSelector) {
 	if ref != nil {
 		set(&ref.APIVersion, "v1")
+		if ref.FieldPath == "spec.host" {
+			ref.FieldPath = "spec.nodeName"
+		}
 	}
 }
 

@@ -82,7 +82,9 @@ func DaemonSet(s *appsv1.DaemonSet) {
 	point(&spec.RevisionHistoryLimit, revisionsKept)
 	set(&spec.UpdateStrategy.Type, appsv1.RollingUpdateDaemonSetStrategyType)
 	if spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
-		rolling := point(&spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
+		point(&spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
+	}
+	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil {
 		point(&rolling.MaxUnavailable, intstr.FromInt32(1))
 		point(&rolling.MaxSurge, intstr.FromInt32(0))
 	}

@@ -11,29 +11,39 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-// Drop takes image volumes and their mounts out of any object that has a pod's spec, and
-// warns of each. Kubernetes does the same by default, so such a pod starts there too.
+const dropped = "it is dropped, as in Kubernetes " + api.KubernetesVersion
+
+// Drop takes image volumes and containers' own restart rules out of any object that has a pod's
+// spec, and warns of each. Kubernetes does the same by default, so such a pod starts there too.
 func Drop(obj state.Object) []string {
 	spec, path := podSpecOf(reflect.ValueOf(obj), nil)
 	if spec == nil {
 		return nil
 	}
 	var w warnings
-	dropped := map[string]bool{}
+	images := map[string]bool{}
 	for i, volume := range spec.Volumes {
 		if volume.Image != nil {
-			dropped[volume.Name] = true
-			w.ignore(true, path.Child("volumes").Index(i).Child("image"), "the volume and its mounts are dropped, as in Kubernetes "+api.KubernetesVersion)
+			images[volume.Name] = true
+			w.ignore(true, path.Child("volumes").Index(i).Child("image"), dropped+", with its mounts")
 		}
-	}
-	if len(dropped) == 0 {
-		return nil
 	}
 	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil })
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			containers[i].VolumeMounts = slices.DeleteFunc(containers[i].VolumeMounts, func(m corev1.VolumeMount) bool { return dropped[m.Name] })
+	trim := func(path *field.Path, c *corev1.Container, sidecar bool) {
+		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return images[m.Name] })
+		w.ignore(len(c.RestartPolicyRules) > 0, path.Child("restartPolicyRules"), dropped)
+		c.RestartPolicyRules = nil
+		if c.RestartPolicy != nil && !sidecar {
+			w.ignore(true, path.Child("restartPolicy"), dropped+"; the pod's own restartPolicy applies")
+			c.RestartPolicy = nil
 		}
+	}
+	for i := range spec.InitContainers {
+		c := &spec.InitContainers[i]
+		trim(path.Child("initContainers").Index(i), c, c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways)
+	}
+	for i := range spec.Containers {
+		trim(path.Child("containers").Index(i), &spec.Containers[i], false)
 	}
 	return w
 }

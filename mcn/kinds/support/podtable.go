@@ -91,7 +91,7 @@ func containerFields(add adder) {
 		livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy securityContext stdin stdinOnce tty`,
 		map[string]gap{
 			"resizePolicy":       {effect: ignored, why: "a running pod cannot be resized"},
-			"restartPolicyRules": {effect: blocks, why: "a container follows its pod's restartPolicy"},
+			"restartPolicyRules": {effect: ignored, why: dropped},
 			"volumeDevices":      noClaims,
 		})
 	add(corev1.ContainerPort{}, "name hostPort containerPort hostIP", map[string]gap{
@@ -156,9 +156,9 @@ func securityFields(add adder) {
 }
 
 func volumeFields(add adder) {
-	unmounted := map[string]gap{"persistentVolumeClaim": noClaims, "ephemeral": noClaims}
+	unmounted := map[string]gap{"persistentVolumeClaim": noClaims, "ephemeral": noClaims, "image": {effect: ignored, why: dropped}}
 	for name := range strings.FieldsSeq(`awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk
-		gitRepo glusterfs image iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`) {
+		gitRepo glusterfs iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`) {
 		unmounted[name] = noSuchKind
 	}
 	owner := map[string]gap{"user": newer}

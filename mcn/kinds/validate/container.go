@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -29,14 +30,11 @@ func containers(f at, spec *corev1.PodSpec, volumes map[string]*corev1.Volume) {
 	})
 	together := seen[string]{}
 	for i := range spec.Containers {
-		f, c := f.child("containers").index(i), &spec.Containers[i]
-		f.child("restartPolicy").forbid(c.RestartPolicy != nil, "may not be set for non-init containers")
-		hostPorts(f, c, together)
+		hostPorts(f.child("containers").index(i), &spec.Containers[i], together)
 	}
 	for i := range spec.InitContainers {
 		f, c := f.child("initContainers").index(i), &spec.InitContainers[i]
 		hostPorts(f, c, seen[string]{})
-		maybeOneOf(f.child("restartPolicy"), c.RestartPolicy, corev1.ContainerRestartPolicyAlways)
 		if c.RestartPolicy == nil {
 			const why = "may not be set for init containers without restartPolicy=Always"
 			f.child("lifecycle").forbid(c.Lifecycle != nil, why)
@@ -113,13 +111,16 @@ func environment(f at, c *corev1.Container) {
 		f.child("prefix").maybe(source.Prefix, validation.IsRelaxedEnvVarName)
 		f.exactlyOne(&source, "configMapRef or secretRef")
 		if source.ConfigMapRef != nil {
-			f.child("configMapRef", "name").needs(source.ConfigMapRef.Name, dnsSubdomain)
+			f.child("configMapRef", "name").needs(source.ConfigMapRef.Name, sourceName)
 		}
 		if source.SecretRef != nil {
-			f.child("secretRef", "name").needs(source.SecretRef.Name, dnsSubdomain)
+			f.child("secretRef", "name").needs(source.SecretRef.Name, sourceName)
 		}
 	}
 }
+
+// sourceName lets a name end in a hyphen, as Kubernetes does in envFrom alone.
+func sourceName(name string) []string { return apivalidation.NameIsDNSSubdomain(name, true) }
 
 func envSource(f at, source *corev1.EnvVarSource) {
 	f.exactlyOne(source, "fieldRef, resourceFieldRef, configMapKeyRef or secretKeyRef")
@@ -176,10 +177,13 @@ func resourceRef(f at, ref *corev1.ResourceFieldSelector) {
 func resources(f at, r *corev1.ResourceRequirements) {
 	resourceList(f.child("limits"), r.Limits)
 	resourceList(f.child("requests"), r.Requests)
+	names := slices.Concat(sorted(r.Limits), sorted(r.Requests))
+	f.forbid(slices.ContainsFunc(names, hugePages) && !slices.Contains(names, corev1.ResourceCPU) && !slices.Contains(names, corev1.ResourceMemory),
+		"HugePages require cpu or memory")
 	for _, name := range sorted(r.Requests) {
 		request := r.Requests[name]
 		limit, limited := r.Limits[name]
-		shared := !extended(name) && !strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+		shared := !extended(name) && !hugePages(name)
 		switch {
 		case !shared && !limited:
 			f.child("limits").required("Limit must be set for non overcommitable resources")
@@ -191,6 +195,10 @@ func resources(f at, r *corev1.ResourceRequirements) {
 	}
 }
 
+func hugePages(name corev1.ResourceName) bool {
+	return strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+}
+
 // extended reports whether a resource is a vendor's, and so comes in whole pieces.
 func extended(name corev1.ResourceName) bool {
 	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
@@ -199,7 +207,7 @@ func extended(name corev1.ResourceName) bool {
 func resourceName(f at, name corev1.ResourceName) {
 	switch {
 	case name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage:
-	case strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
+	case strings.Contains(string(name), "/") || hugePages(name):
 		f.is(string(name), labelKey)
 	default:
 		f.invalid(string(name), "must be a standard resource for containers (cpu, memory, ephemeral-storage or hugepages-*) or fully qualified")

@@ -20,7 +20,7 @@ import (
 // Pod checks a pod, and that an update changes only what a running pod can follow.
 func Pod(pod, old *corev1.Pod) field.ErrorList {
 	f := begin("spec")
-	podAnnotations(f.top("metadata", "annotations"), pod.Annotations)
+	podAnnotations(f.top("metadata", "annotations"), pod.Annotations, &pod.Spec)
 	podSpec(f, &pod.Spec)
 	eachContainer(f, &pod.Spec, func(f at, c *corev1.Container) {
 		f.child("image").assert(c.Image == strings.TrimSpace(c.Image), c.Image, "must not have leading or trailing whitespace")
@@ -37,7 +37,14 @@ func Pod(pod, old *corev1.Pod) field.ErrorList {
 	return f.faults()
 }
 
-func podAnnotations(f at, annotations map[string]string) {
+func podAnnotations(f at, annotations map[string]string, spec *corev1.PodSpec) {
+	names := seen[string]{}
+	eachContainer(f, spec, func(_ at, c *corev1.Container) { names[c.Name] = true })
+	for _, key := range sorted(annotations) {
+		if name, profiled := strings.CutPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix); profiled {
+			f.key(key).assert(names[name], name, "container not found")
+		}
+	}
 	if value, set := annotations[api.AnnotationWeight]; set {
 		if _, err := weights.Parse(value); err != nil {
 			f.key(api.AnnotationWeight).invalid(value, err.Error())
@@ -54,7 +61,7 @@ func template(f at, t *corev1.PodTemplateSpec, policies ...corev1.RestartPolicy)
 	f.child("metadata", "labels").labels(t.Labels)
 	annotations := f.child("metadata", "annotations")
 	f.add(apivalidation.ValidateAnnotations(t.Annotations, annotations.path)...)
-	podAnnotations(annotations, t.Annotations)
+	podAnnotations(annotations, t.Annotations, &t.Spec)
 	podSpec(f.child("spec"), &t.Spec)
 	oneOf(f.child("spec", "restartPolicy"), t.Spec.RestartPolicy, policies...)
 }

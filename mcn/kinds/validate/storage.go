@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -88,20 +89,21 @@ func PersistentVolume(volume, old *corev1.PersistentVolume) field.ErrorList {
 
 func persistentSource(f at, spec *corev1.PersistentVolumeSpec) {
 	f.exactlyOne(&spec.PersistentVolumeSource, "volume type")
+	requiredFields(f, &spec.PersistentVolumeSource)
 	switch {
 	case spec.HostPath != nil:
 		hostPath(f.child("hostPath"), spec.HostPath)
+		f.child("persistentVolumeReclaimPolicy").forbid(path.Clean(spec.HostPath.Path) == "/" && spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle,
+			"may not be 'recycle' for a hostPath mount of '/'")
 	case spec.Local != nil:
-		f.child("local", "path").need(spec.Local.Path != "")
 		noBackstep(f.child("local", "path"), spec.Local.Path)
 		if spec.NodeAffinity == nil {
 			f.child("nodeAffinity").required("Local volume requires node affinity")
 		}
 	case spec.CSI != nil:
-		f.child("csi", "driver").needs(strings.ToLower(spec.CSI.Driver), dnsSubdomain)
-		f.child("csi", "volumeHandle").need(spec.CSI.VolumeHandle != "")
-	default:
-		remoteVolume(f, &corev1.VolumeSource{NFS: spec.NFS, GCEPersistentDisk: spec.GCEPersistentDisk, AWSElasticBlockStore: spec.AWSElasticBlockStore})
+		f.child("csi", "driver").maybe(strings.ToLower(spec.CSI.Driver), dnsSubdomain)
+	case spec.NFS != nil:
+		nfs(f.child("nfs"), spec.NFS)
 	}
 }
 

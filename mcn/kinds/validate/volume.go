@@ -2,6 +2,7 @@ package validate
 
 import (
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -54,9 +55,8 @@ func localVolume(f at, v *corev1.VolumeSource) {
 
 // remoteVolume checks that a volume which lives outside the pod names its place.
 func remoteVolume(f at, v *corev1.VolumeSource) {
+	requiredFields(f, v)
 	switch {
-	case v.PersistentVolumeClaim != nil:
-		f.child("persistentVolumeClaim", "claimName").need(v.PersistentVolumeClaim.ClaimName != "")
 	case v.Ephemeral != nil:
 		if f := f.child("ephemeral", "volumeClaimTemplate"); f.need(v.Ephemeral.VolumeClaimTemplate != nil) {
 			claimSpec(f.child("spec"), &v.Ephemeral.VolumeClaimTemplate.Spec)
@@ -64,38 +64,34 @@ func remoteVolume(f at, v *corev1.VolumeSource) {
 	case v.NFS != nil:
 		nfs(f.child("nfs"), v.NFS)
 	case v.CSI != nil:
-		f.child("csi", "driver").needs(strings.ToLower(v.CSI.Driver), dnsSubdomain)
-	case v.GitRepo != nil:
-		f.child("gitRepo", "repository").need(v.GitRepo.Repository != "")
-	case v.GCEPersistentDisk != nil:
-		f.child("gcePersistentDisk", "pdName").need(v.GCEPersistentDisk.PDName != "")
-	case v.AWSElasticBlockStore != nil:
-		f.child("awsElasticBlockStore", "volumeID").need(v.AWSElasticBlockStore.VolumeID != "")
-	case v.AzureFile != nil:
-		f.child("azureFile", "secretName").need(v.AzureFile.SecretName != "")
-		f.child("azureFile", "shareName").need(v.AzureFile.ShareName != "")
-	case v.CephFS != nil:
-		f.child("cephfs", "monitors").need(len(v.CephFS.Monitors) > 0)
-	case v.RBD != nil:
-		f.child("rbd", "monitors").need(len(v.RBD.CephMonitors) > 0)
-		f.child("rbd", "image").need(v.RBD.RBDImage != "")
-	case v.ISCSI != nil:
-		f.child("iscsi", "targetPortal").need(v.ISCSI.TargetPortal != "")
-		f.child("iscsi", "iqn").need(v.ISCSI.IQN != "")
-	case v.FlexVolume != nil:
-		f.child("flexVolume", "driver").need(v.FlexVolume.Driver != "")
+		f.child("csi", "driver").maybe(strings.ToLower(v.CSI.Driver), dnsSubdomain)
+	case v.FC != nil:
+		f.child("fc", "targetWWNs").need(len(v.FC.TargetWWNs)+len(v.FC.WWIDs) > 0)
+	}
+}
+
+// requiredFields checks, in whichever source of a union is set, the strings and lists that its type does not let be omitted.
+func requiredFields(f at, union any) {
+	for sourceField, source := range reflect.ValueOf(union).Elem().Fields() {
+		// A projected volume may have no sources.
+		if source.IsNil() || sourceField.Name == "Projected" {
+			continue
+		}
+		sourceName, _, _ := strings.Cut(sourceField.Tag.Get("json"), ",")
+		for member, value := range source.Elem().Fields() {
+			name := member.Tag.Get("json")
+			if (value.Kind() == reflect.String || value.Kind() == reflect.Slice) && !strings.Contains(name, ",") {
+				f.child(sourceName, name).need(value.Len() > 0)
+			}
+		}
 	}
 }
 
 func nfs(f at, source *corev1.NFSVolumeSource) {
-	f.child("server").need(source.Server != "")
-	if f.child("path").need(source.Path != "") {
-		f.child("path").assert(path.IsAbs(source.Path), source.Path, "must be an absolute path")
-	}
+	f.child("path").assert(source.Path == "" || path.IsAbs(source.Path), source.Path, "must be an absolute path")
 }
 
 func hostPath(f at, source *corev1.HostPathVolumeSource) {
-	f.child("path").need(source.Path != "")
 	noBackstep(f.child("path"), source.Path)
 	maybeOneOf(f.child("type"), source.Type, corev1.HostPathUnset, corev1.HostPathBlockDev, corev1.HostPathCharDev, corev1.HostPathDirectory,
 		corev1.HostPathDirectoryOrCreate, corev1.HostPathFile, corev1.HostPathFileOrCreate, corev1.HostPathSocket)

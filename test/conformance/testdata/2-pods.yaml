@@ -49,9 +49,11 @@ apiVersion: v1
 kind: Pod
 metadata: {name: probes, namespace: shop}
 spec:
+  resources: {limits: {cpu: 1, memory: 1Gi}}
   containers:
   - name: app
     image: localhost/app:1
+    restartPolicy: Always
     livenessProbe:
       httpGet: {path: /healthz, port: 80, scheme: HTTPS, httpHeaders: [{name: Accept, value: text}]}
       initialDelaySeconds: 1
@@ -125,6 +127,7 @@ spec:
   - {name: config, configMap: {name: settings, defaultMode: 256, items: [{key: app.conf, path: app.conf, mode: 256}]}}
   - {name: secret, secret: {secretName: tls, defaultMode: 256}}
   - {name: nfs, nfs: {server: files.test, path: /export}}
+  - {name: gluster, glusterfs: {endpoints: bricks, path: data}}
   - {name: csi, csi: {driver: disk.example.test}}
   - {name: own, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}}
   - name: facts
