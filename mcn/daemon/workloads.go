@@ -3,10 +3,10 @@ package daemon
 import (
 	"context"
 
+	"github.com/micro-cloud-node/mcn/mcn/autoscaler"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 	"github.com/micro-cloud-node/mcn/mcn/workloads"
-	"github.com/micro-cloud-node/mcn/mcn/workloads/autoscaler"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/namespace"
 )
 
