@@ -108,6 +108,9 @@ func gracePeriod(obj state.Object, options metav1.DeleteOptions) int64 {
 		case seconds == nil:
 		case *seconds < 0:
 			return 1
+		case seconds == pod.Spec.TerminationGracePeriodSeconds && *seconds == 0 && lookup.PodStateful(pod):
+			// With no grace it would be gone, and its successor started, before its MCN has stopped it.
+			return 1
 		default:
 			return min(*seconds, maxGraceSeconds)
 		}
