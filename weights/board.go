@@ -43,6 +43,8 @@ type Node struct {
 	Ready bool
 	// Leaving is true of an MCN that is draining or lost, whose pods will not stay.
 	Leaving bool
+	// Clearing counts the pods that are leaving to make room for a DaemonSet's pod. That room is no other pod's to take.
+	Clearing int
 
 	index   int
 	maxPods int
@@ -59,6 +61,8 @@ type Pod struct {
 	Overflow string
 	// Pinned names the only MCN that the pod may go to, when its manifest chose one.
 	Pinned string
+	// Displaced is true of a pod that counts toward its MCN's Clearing.
+	Displaced bool
 	// Node is nil while the pod has no MCN. Weight is the units that it takes there.
 	Node   *Node
 	Weight int64
@@ -68,10 +72,12 @@ type Pod struct {
 
 // NewPod prepares a pod for placing.
 func NewPod(pod *corev1.Pod) *Pod {
-	return &Pod{
-		Pod: pod, Demand: DemandOf(pod), Controller: metav1.GetControllerOfNoCopy(pod),
-		Overflow: pod.Annotations[api.AnnotationOverflow], Pinned: pod.Spec.NodeName,
+	p := &Pod{Pod: pod, Demand: DemandOf(pod), Controller: metav1.GetControllerOfNoCopy(pod), Pinned: pod.Spec.NodeName, Displaced: lookup.PodDisplaced(pod)}
+	// A pod with no controller stands in for none, whatever the pod that its manifest was exported from did.
+	if p.Controller != nil {
+		p.Overflow = pod.Annotations[api.AnnotationOverflow]
 	}
+	return p
 }
 
 // Daemon reports whether the pod belongs to a DaemonSet.
@@ -172,6 +178,9 @@ func (b *Board) DropLastNode() {
 func (b *Board) Add(p *Pod, n *Node) {
 	p.Node, p.Weight = n, n.Weigh(p.Demand)
 	n.Pods, n.Used = append(n.Pods, p), n.Used+p.Weight
+	if p.Displaced {
+		n.Clearing++
+	}
 	if b.neighbours != nil {
 		b.neighbours.count(p, 1)
 	}
@@ -185,6 +194,9 @@ func (b *Board) Remove(p *Pod) {
 	n := p.Node
 	i := slices.Index(n.Pods, p)
 	n.Pods, n.Used = slices.Delete(n.Pods, i, i+1), n.Used-p.Weight
+	if p.Displaced {
+		n.Clearing--
+	}
 	p.Node, p.Weight = nil, 0
 }
 

@@ -61,7 +61,7 @@ func TestChoose(t *testing.T) {
 		zone     = "topologyKey: zone"
 		gpu      = "containers: [{resources: {requests: {example.com/gpu: 1}}}]"
 		leaving  = "deletionTimestamp: '2030-01-01T00:00:00Z'"
-		overflow = "annotations: {mcn.io/overflow: lost, mcn.io/weight: '4'}"
+		overflow = "annotations: {mcn.io/overflow: lost, mcn.io/weight: '4'}, ownerReferences: [{kind: ReplicaSet, uid: web, controller: true}]"
 	)
 	weighs := func(units int) string { return fmt.Sprintf("annotations: {mcn.io/weight: '%d'}", units) }
 	port := func(fields string) string { return "containers: [{ports: [{containerPort: 80, " + fields + "}]}]" }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
 // cause is a kind of reason for an MCN to refuse a pod.
@@ -21,6 +23,7 @@ const (
 	causeDevice
 	causeTooSmall
 	causeUnits
+	causeClearing
 	causePodLimit
 	causePort
 	causeAffinity
@@ -55,6 +58,8 @@ func (r refusal) String() string {
 		return fmt.Sprintf("the pod weighs %d units and the %s is %d", r.amount, r.name, r.limit)
 	case causeUnits:
 		return fmt.Sprintf("no room for %s under the %s of %d", Count(r.amount, "unit"), r.name, r.limit)
+	case causeClearing:
+		return "making room for a DaemonSet's pod"
 	case causePodLimit:
 		return fmt.Sprintf("at the limit of %d pods", r.limit)
 	case causePort:
@@ -144,6 +149,9 @@ func (p *Pod) roomRefusal(n *Node) refusal {
 			r.cause = causeTooSmall
 		}
 		return r
+	}
+	if n.Clearing > 0 && !p.Daemon() && p.Overflow != api.OverflowLost {
+		return refusal{cause: causeClearing}
 	}
 	if len(n.Pods) >= n.maxPods {
 		return refusal{cause: causePodLimit, limit: int64(n.maxPods)}

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -61,6 +60,7 @@ func (p *pass) lookAhead() {
 	}
 	p.loadRollouts()
 	p.deferSurge()
+	p.planClearances()
 }
 
 func (p *pass) dropTerminating(node *weights.Node) {
@@ -113,24 +113,13 @@ func (p *pass) drainDemand() (standIns []*weights.Pod) {
 // standIn is the pod that a controller would make to replace another.
 func standIn(pod *weights.Pod, overflow string) *weights.Pod {
 	replacement := *pod
-	replacement.Node, replacement.Pinned, replacement.Overflow = nil, "", overflow
+	replacement.Node, replacement.Pinned, replacement.Overflow, replacement.Displaced = nil, "", overflow, false
 	return &replacement
-}
-
-// TemplatePod is the pod that a controller would make from a template, with a pod's defaults.
-func TemplatePod(namespace string, template *corev1.PodTemplateSpec) *corev1.Pod {
-	template = template.DeepCopy()
-	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	pod.Namespace = namespace
-	if setDefaults := kinds.For(pod).Default; setDefaults != nil {
-		setDefaults(pod)
-	}
-	return pod
 }
 
 func (p *pass) loadDaemons() {
 	for _, daemonSet := range state.List[*appsv1.DaemonSet](p.d, "") {
-		pod := TemplatePod(daemonSet.Namespace, &daemonSet.Spec.Template)
+		pod := kinds.TemplatePod(daemonSet.Namespace, &daemonSet.Spec.Template)
 		pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(daemonSet, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 		if daemonSet.DeletionTimestamp == nil && weights.Held(pod) == "" {
 			p.daemons = append(p.daemons, weights.NewPod(pod))

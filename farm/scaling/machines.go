@@ -88,7 +88,7 @@ func (p *pass) tendSilent(m *machine) {
 		m.status.Message = p.notRetirable(m)
 	case m.status.HoldsData || p.soleImage(m) != "":
 		m.status.Message = "it is silent but holds data, so it is kept until the cloud says that it is gone or its Node is deleted"
-	case 2*int(p.size.lost) >= len(p.board.Nodes):
+	case p.halfSilent():
 		m.status.Message = "half the farm or more is silent, so it is kept until the cloud says that it is gone or its Node is deleted"
 	case p.due(lookup.NodeReadiness(m.node.Node).LastTransitionTime.Add(silenceLimit)):
 		p.abandon(m, fmt.Sprintf("it has been silent for %s", silenceLimit))
@@ -96,6 +96,17 @@ func (p *pass) tendSilent(m *machine) {
 	default:
 		m.status.Message = fmt.Sprintf("it is silent, and will be terminated if that lasts for %s", silenceLimit)
 	}
+}
+
+// halfSilent counts MCNs that are already given up too, so that a majority cannot be terminated by instalments.
+func (p *pass) halfSilent() bool {
+	silent := 0
+	for _, node := range p.board.Nodes {
+		if lookup.NodeLost(node.Node) {
+			silent++
+		}
+	}
+	return 2*silent >= len(p.board.Nodes)
 }
 
 // learnFromJoins ends a set's back-off once a later machine joins, and notes how large its machines

@@ -120,10 +120,6 @@ func explainWaiting(board *weights.Board) []string {
 
 // reportWaiting tells each waiting pod why it has no MCN, and what the farm is doing about it.
 func (p *pass) reportWaiting(refusals []string) {
-	if len(refusals) == 0 {
-		return
-	}
-	w := newPodWriter(p.d)
 	for i, waiting := range p.board.Waiting {
 		condition := corev1.PodCondition{
 			Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable,
@@ -136,7 +132,7 @@ func (p *pass) reportWaiting(refusals []string) {
 		if refusals[i] == "" || lookup.PodCondition(waiting.Pod, corev1.PodScheduled).Message == condition.Message {
 			continue
 		}
-		if pod := w.edit(waiting.Pod); pod != nil {
+		if pod := p.podWriter().edit(waiting.Pod); pod != nil {
 			setScheduled(p.d, pod, condition)
 			p.d.Put(pod, condition.Message)
 			if !gated {

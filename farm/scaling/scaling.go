@@ -3,6 +3,7 @@
 package scaling
 
 import (
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,17 +31,21 @@ type pass struct {
 	board *weights.Board
 	fleet
 
-	daemons  []*weights.Pod
-	rollouts []*rollout
+	daemons    []*weights.Pod
+	rollouts   []*rollout
+	clearances []*clearance
 	// homeless are the pods that get no MCN, even once everything under way has happened.
 	homeless []*weights.Pod
 	// outlook says what the farm does for each pod that waits.
 	outlook   map[*weights.Pod]string
 	decisions []api.Decision
+	// podWriter is made when first needed.
+	podWriter func() *podWriter
 }
 
 func planScaling(d *state.Draft) {
 	p := &pass{d: d, spec: &lookup.Farm(d).Spec, board: weights.NewBoard(d), outlook: map[*weights.Pod]string{}}
+	p.podWriter = sync.OnceValue(func() *podWriter { return newPodWriter(d) })
 	refusals := explainWaiting(p.board)
 	p.loadFleet()
 	defer p.save()
@@ -52,6 +57,7 @@ func planScaling(d *state.Draft) {
 		return
 	}
 	p.grow()
+	p.startClearances()
 	if p.shrink() {
 		return
 	}

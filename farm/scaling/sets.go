@@ -27,26 +27,11 @@ type set struct {
 	stuck string
 }
 
-// Limits returns the fewest and the most machines that a NodeSet may have.
-func Limits(farm *api.FarmSpec, spec *api.NodeSetSpec) (least, most int32) {
-	if spec.Count != nil && spec.Min == nil && spec.Max == nil {
-		return *spec.Count, *spec.Count
-	}
-	most = *farm.MaxNodes
-	if spec.Min != nil {
-		least = *spec.Min
-	}
-	if spec.Max != nil {
-		most = *spec.Max
-	}
-	return least, max(least, most)
-}
-
 func (p *pass) loadSets() {
 	priced := true
 	for _, stored := range state.List[*api.NodeSet](p.d, "") {
 		s := &set{NodeSet: stored, status: stored.Status}
-		s.min, s.max = Limits(p.spec, &s.Spec)
+		s.min, s.max = s.Spec.Limits()
 		count, applied := s.Spec.Count, s.status.AppliedCount
 		switch {
 		case s.DeletionTimestamp != nil:

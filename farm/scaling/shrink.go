@@ -164,10 +164,14 @@ func (p *pass) notRetirable(m *machine) string {
 	return ""
 }
 
+// working reports whether an MCN is ready now and stays. One that is only expected has no UID.
+func working(node *weights.Node) bool {
+	return node.UID != "" && !node.Leaving && lookup.NodeReady(node.Node)
+}
+
 func (p *pass) last(m *machine) string {
 	for _, node := range p.board.Nodes {
-		// A machine that is only expected has no UID.
-		if node != m.node && node.UID != "" && !node.Leaving && lookup.NodeReady(node.Node) {
+		if node != m.node && working(node) {
 			return ""
 		}
 	}

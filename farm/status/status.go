@@ -112,7 +112,10 @@ func describeSet(farm *api.FarmSpec, set *api.NodeSet) api.NodeSetReport {
 		Name: set.Name, InstanceType: set.Spec.Template.Metadata.Labels[api.LabelInstanceType],
 		Desired: set.Status.Desired, Ready: set.Status.Ready, Message: set.Status.Message,
 	}
-	if s.Min, s.Max = scaling.Limits(farm, &set.Spec); set.Status.Offering != nil {
+	if s.Min, s.Max = set.Spec.Limits(); set.Spec.Max == nil {
+		s.Max = max(s.Min, min(s.Max, *farm.MaxNodes))
+	}
+	if set.Status.Offering != nil {
 		s.InstanceType = set.Status.Offering.InstanceType
 	}
 	return s

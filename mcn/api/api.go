@@ -43,6 +43,8 @@ const (
 	// AnnotationOverflow lets a pod be placed between threshold and capacity. Its controller
 	// sets it to one of the Overflow values on a pod that stands in for another.
 	AnnotationOverflow = "mcn.io/overflow"
+	// AnnotationDisplaced marks a pod that is to be replaced on another MCN, so that the DaemonSet which it names fits on this one.
+	AnnotationDisplaced = "mcn.io/displaced"
 	// LabelNodeSet names the NodeSet that a Node belongs to.
 	LabelNodeSet = "mcn.io/nodeset"
 	// LabelInstanceType chooses the machines of a NodeSet.

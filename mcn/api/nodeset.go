@@ -1,9 +1,12 @@
 package api
 
 import (
+	"math"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 )
 
 // NodeSet is a group of like machines.
@@ -79,4 +82,14 @@ type Backoff struct {
 	Failures int32       `json:"failures"`
 	Until    metav1.Time `json:"until"`
 	Reason   string      `json:"reason"`
+}
+
+// Limits returns the fewest and the most machines that the set may have. The farm's
+// maxNodes is no part of them: it stops launches, and gives no cause to retire a machine.
+func (s *NodeSetSpec) Limits() (least, most int32) {
+	if s.Count != nil && s.Min == nil && s.Max == nil {
+		return *s.Count, *s.Count
+	}
+	least = ptr.Deref(s.Min, 0)
+	return least, max(least, ptr.Deref(s.Max, math.MaxInt32))
 }

@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
 // ControllerKind names the kind of an object's controller. It is empty when there is none.
@@ -28,6 +30,11 @@ func UsesClaims(spec *corev1.PodSpec) bool {
 // PodStateful reports whether a pod must never run twice: it is a StatefulSet's, or has a persistent volume.
 func PodStateful(pod *corev1.Pod) bool {
 	return ControllerKind(pod) == "StatefulSet" || UsesClaims(&pod.Spec)
+}
+
+// PodDisplaced reports whether a pod is to make room for a DaemonSet's pod, by being replaced on another MCN.
+func PodDisplaced(pod *corev1.Pod) bool {
+	return pod.Annotations[api.AnnotationDisplaced] != "" && pod.Spec.NodeName != "" && ControllerKind(pod) != ""
 }
 
 // Selected reports whether labels match a stored selector, which it neither parses nor

@@ -45,7 +45,7 @@ func checkPlan(before, after *state.View) error {
 			old := state.Get[*corev1.Pod](before, pod.Namespace, pod.Name)
 			return old != nil && old.UID == pod.UID && scheduled(old)
 		})
-		faults = append(faults, checkUnits(after, node, pods, arrived))
+		faults = append(faults, checkUnits(after, node, pods, arrived), checkDisplaced(pods))
 		for _, pod := range arrived {
 			if err := errors.Join(checkNodeRules(before, node, pod), checkPodRules(now, node, pod)); err != nil {
 				faults = append(faults, fmt.Errorf("pod %s was placed on %s: %w", pod.Name, node.Name, err))
@@ -73,6 +73,15 @@ func checkUnits(v *state.View, node *corev1.Node, pods, arrived []*corev1.Pod) e
 		return fmt.Errorf("%s was filled to %d units, past its capacity of %d", node.Name, used, capacity.Value())
 	case ordinary && used-overflow > threshold.Value():
 		return fmt.Errorf("%s was filled to %d units without overflow, past its threshold of %d", node.Name, used-overflow, threshold.Value())
+	}
+	return nil
+}
+
+func checkDisplaced(pods []*corev1.Pod) error {
+	for _, pod := range pods {
+		if _, is := pod.Annotations[api.AnnotationDisplaced]; is && (lookup.ControllerKind(pod) != "ReplicaSet" || writesHostPath(pod)) {
+			return fmt.Errorf("pod %s is displaced, and must not be moved", pod.Name)
+		}
 	}
 	return nil
 }

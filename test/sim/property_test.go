@@ -162,6 +162,9 @@ func (s *story) settle() {
 		if weights.Waits(pod) && lookup.PodCondition(pod, corev1.PodScheduled).Message == "" {
 			s.t.Fatalf("pod %s is pending and does not say why", pod.Name)
 		}
+		if lookup.PodDisplaced(pod) {
+			s.t.Fatalf("pod %s never leaves %s", pod.Name, pod.Spec.NodeName)
+		}
 	}
 }
 
@@ -181,7 +184,7 @@ func (s *story) checkNoSurgeRemains() {
 	}
 }
 
-// Both properties also check every commit against the invariants: no MCN past its capacity, none past
+// The properties also check every commit against the invariants: no MCN past its capacity, none past
 // its threshold but by overflow, every rule of placement kept, and nothing retired or launched that may not be.
 
 func TestSteadyLoadSettlesUnderEveryRule(t *testing.T) {
@@ -212,6 +215,22 @@ func TestPlainLoadGetsTheMachinesItNeedsAndNoMore(t *testing.T) {
 		s.settle()
 		if left := state.List[*api.Machine](s.view, ""); len(left) != 1 {
 			t.Fatalf("with no load the farm keeps %d machines", len(left))
+		}
+	})
+}
+
+func TestALateDaemonSetReachesEveryMCN(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		s := newStory(t, false)
+		s.setFarm("maxNodes: 100")
+		s.setNodeSet("roomy", "template: {metadata: {labels: {kubernetes.io/instanceType: large}}}")
+		s.apply(workload{kind: "DaemonSet", name: "agent", weight: s.draw(1, 15, "weight")}.manifest())
+		s.settle()
+		for _, pod := range state.List[*corev1.Pod](s.view, "") {
+			if weights.Waits(pod) {
+				t.Fatalf("pod %s waits: %s", pod.Name, lookup.PodCondition(pod, corev1.PodScheduled).Message)
+			}
 		}
 	})
 }

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -126,7 +125,7 @@ func (r *run) podsByOwner(board *weights.Board) map[types.UID][]*weights.Pod {
 
 func planWorkload(w workload, pods []*weights.Pod, board *weights.Board, rename func(string) string) api.WorkloadPlan {
 	plan := api.WorkloadPlan{Kind: kinds.For(w.Object).GVK.Kind, Namespace: w.GetNamespace(), Name: w.GetName(), Placed: map[string]int{}}
-	demand := weights.DemandOf(scaling.TemplatePod(w.GetNamespace(), w.template))
+	demand := weights.DemandOf(kinds.TemplatePod(w.GetNamespace(), w.template))
 	plan.WeightFrom = demand.Source()
 	for _, pod := range pods {
 		if pod.Node == nil {

@@ -30,8 +30,9 @@ func NewPod(r state.Reader, owner state.Object, template *corev1.PodTemplateSpec
 		},
 		Spec: *template.Spec.DeepCopy(),
 	}
-	// A template made from an exported pod may carry the annotation, which is not its to give.
+	// A template made from an exported pod may carry annotations that are not its to give.
 	delete(pod.Annotations, api.AnnotationOverflow)
+	delete(pod.Annotations, api.AnnotationDisplaced)
 	if overflow != "" {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, api.AnnotationOverflow, overflow)
 	}

@@ -123,7 +123,7 @@ func workloadOf(r state.Reader, pod *corev1.Pod) (types.UID, int32) {
 	return pod.UID, 1
 }
 
-// Move deletes a pod of a draining MCN if the budgets allow it, and otherwise records which one does not.
+// Move deletes a pod that is to leave its MCN if the budgets allow it, and otherwise records which one does not.
 func Move(d *state.Draft, pod *corev1.Pod, reason string) bool {
 	if budget := blocker(d, pod); budget != nil {
 		events.WarnOnce(d, pod, "DrainBlocked", "PodDisruptionBudget "+budget.Name+" keeps this pod on "+pod.Spec.NodeName)

@@ -7,7 +7,6 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -48,8 +47,11 @@ func (p *pass) measure() {
 	for _, member := range state.List[*api.Member](p.d, "") {
 		if on := p.loads[member.Spec.NodeName]; on != nil && member.Spec.Machine != "" {
 			name := p.nodes[member.Spec.NodeName].Labels[api.LabelNodeSet]
-			nodeSet := state.Get[*api.NodeSet](p.d, "", name)
-			on.returnable, on.joined = nodeSet == nil || inSet[name] > leastSize(nodeSet), member.Spec.Order
+			on.returnable, on.joined = true, member.Spec.Order
+			if nodeSet := state.Get[*api.NodeSet](p.d, "", name); nodeSet != nil {
+				least, _ := nodeSet.Spec.Limits()
+				on.returnable = inSet[name] > least
+			}
 		}
 	}
 	for _, pod := range state.List[*corev1.Pod](p.d, "") {
@@ -57,13 +59,6 @@ func (p *pass) measure() {
 			on.units += on.weigh(pod)
 		}
 	}
-}
-
-func leastSize(set *api.NodeSet) int32 {
-	if set.Spec.Min == nil && set.Spec.Max == nil {
-		return ptr.Deref(set.Spec.Count, 0)
-	}
-	return ptr.Deref(set.Spec.Min, 0)
 }
 
 // standing orders pods for removal. Fields compare in order, and the lowest goes first.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
@@ -25,7 +26,7 @@ type set struct {
 	replicas int
 	minReady int32
 
-	// Each pod is in one of these. Those that are leaving are on a draining MCN, and still serve.
+	// Each pod is in one of these. Those that are leaving are on a draining MCN or displaced, and still serve.
 	staying, leaving, terminating, lost, finished []*corev1.Pod
 
 	created, deleted []*corev1.Pod
@@ -62,7 +63,7 @@ func (s *set) sort(pods []*corev1.Pod) {
 			s.lost = append(s.lost, pod)
 		case pod.DeletionTimestamp != nil:
 			s.terminating = append(s.terminating, pod)
-		case s.nodes.Draining(pod) && s.template.Spec.NodeName == "":
+		case (s.nodes.Draining(pod) || lookup.PodDisplaced(pod)) && s.template.Spec.NodeName == "":
 			s.leaving = append(s.leaving, pod)
 		default:
 			s.staying = append(s.staying, pod)
@@ -76,7 +77,7 @@ func (s *set) replaceThenStop() error {
 	s.shrink(len(s.staying) - s.replicas)
 	// The second bound holds should replacements themselves land on a draining MCN.
 	missing := min(s.replicas-len(s.staying), 2*s.replicas-len(s.staying)-len(s.leaving))
-	err := s.grow(missing, len(s.leaving))
+	err := s.grow(missing, control.Count(s.leaving, s.nodes.Draining))
 	if len(s.leaving) == 0 {
 		return err
 	}
@@ -120,7 +121,11 @@ func (s *set) stopThenReplace() error {
 }
 
 func (s *set) move(pod *corev1.Pod) bool {
-	if control.Spent(s.d) || !disruption.Move(s.d, pod, pod.Spec.NodeName+" is draining") {
+	reason := pod.Spec.NodeName + " is draining"
+	if !s.nodes.Draining(pod) {
+		reason = "it makes room for " + pod.Annotations[api.AnnotationDisplaced]
+	}
+	if control.Spent(s.d) || !disruption.Move(s.d, pod, reason) {
 		return false
 	}
 	s.deleted = append(s.deleted, pod)
@@ -184,7 +189,7 @@ func (s *set) beforeSurge() int {
 	if s.sets == nil {
 		s.sets = new(control.NewIndex[*appsv1.ReplicaSet](s.d))
 	}
-	demand := weights.DemandOf(&corev1.Pod{ObjectMeta: s.template.ObjectMeta, Spec: s.template.Spec})
+	demand := weights.DemandOf(kinds.TemplatePod(s.owner.GetNamespace(), s.template))
 	overlapped := 0
 	for _, other := range s.sets.Of(deployment) {
 		if other.UID == s.owner.GetUID() {
