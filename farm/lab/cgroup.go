@@ -20,7 +20,6 @@ const (
 	// leafCgroup holds a cgroup's processes on v2, where a cgroup that hands controllers down may have none.
 	leafCgroup = "init"
 	cpuPeriod  = 100_000
-	labWeight  = 8
 )
 
 // cgroup is one place in one hierarchy.
@@ -180,20 +179,6 @@ func (c cgroup) create() error {
 		}
 		if err != nil {
 			return err
-		}
-	}
-	return nil
-}
-
-// weigh lets a lab compete for the CPU as several programs. As one, all its
-// hosts together would starve beside a build, and their probes would fail.
-func (s cgroupSet) weigh() error {
-	for _, c := range s {
-		if c.has("cpu") {
-			return c.write("cpu.shares", strconv.Itoa(labWeight*1024))
-		}
-		if _, err := os.Stat(filepath.Join(c.Dir, "cpu.weight")); err == nil {
-			return c.write("cpu.weight", strconv.Itoa(labWeight*100))
 		}
 	}
 	return nil

@@ -101,9 +101,6 @@ func (l *Lab) build() (err error) {
 	if err := l.cgroups.create(); err != nil {
 		return err
 	}
-	if err := l.cgroups.weigh(); err != nil {
-		return err
-	}
 	if l.Network, err = newNetwork(); err != nil {
 		return err
 	}

@@ -9,7 +9,9 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -63,40 +65,56 @@ func enter(namespace *os.File) error {
 
 // onThread calls f after move has put the thread in another network namespace, and then moves it back.
 func onThread(move, f func() error) error {
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		origin, err := os.Open(threadNetNS)
-		if err != nil {
-			runtime.UnlockOSThread()
-			result <- err
-			return
-		}
+	back, err := leave(move)
+	if err != nil {
+		return err
+	}
+	defer back()
+	return f()
+}
+
+// leave ties the goroutine to its thread and moves the thread, until back is first called.
+func leave(move func() error) (back func(), err error) {
+	runtime.LockOSThread()
+	origin, err := os.Open(threadNetNS)
+	if err == nil {
+		err = move()
+	}
+	if err != nil {
+		_ = origin.Close()
+		runtime.UnlockOSThread()
+		return nil, fmt.Errorf("enter a network namespace: %w", err)
+	}
+	return sync.OnceFunc(func() {
 		defer origin.Close()
-		if err = move(); err != nil {
-			err = fmt.Errorf("enter a network namespace: %w", err)
-		} else {
-			err = f()
-		}
-		// A thread that cannot go back stays locked, and so ends with this goroutine.
+		// A thread that cannot go back stays tied, and so serves no other goroutine.
 		if enter(origin) == nil {
 			runtime.UnlockOSThread()
 		}
-		result <- err
-	}()
-	return <-result
+	}), nil
 }
 
 // DialContext connects from inside the network to an IP address and port.
-func (n *Network) DialContext(ctx context.Context, network, address string) (conn net.Conn, err error) {
+func (n *Network) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	if _, err := netip.ParseAddrPort(address); err != nil {
 		return nil, fmt.Errorf("dial %s: names are not resolved in a lab: %w", address, err)
 	}
-	err = n.Do(func() (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, network, address)
-		return err
-	})
-	return conn, err
+	back, err := leave(func() error { return enter(n.namespace.Load()) })
+	if err != nil {
+		return nil, err
+	}
+	defer back()
+	// The thread is let go once the socket exists, so that a waiting dial holds none.
+	// A second socket, which the dialer makes when it runs out of ports, would be outside the lab.
+	sockets := 0
+	dialer := net.Dialer{Control: func(string, string, syscall.RawConn) error {
+		back()
+		if sockets++; sockets > 1 {
+			return syscall.EADDRNOTAVAIL
+		}
+		return nil
+	}}
+	return dialer.DialContext(ctx, network, address)
 }
 
 // Listen opens a listener inside the network.

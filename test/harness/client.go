@@ -130,7 +130,7 @@ func (c *Client) NewNamespace(t testing.TB) *Client {
 func (c *Client) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Join(c.dir, "home"), "KUBECONFIG=" + c.Kubeconfig}
-	cmd.WaitDelay = time.Second
+	cmd.WaitDelay = Patience
 	return cmd
 }
 

@@ -75,7 +75,7 @@ func Start(config Config) *Stream {
 	return s
 }
 
-// run keeps to the rate however slow the answers are, and catches up after a pause of its own.
+// run keeps to the rate however slow the answers are. After a pause of its own it catches up only a little, lest the burst make things worse.
 func (s *Stream) run(ctx context.Context) {
 	defer close(s.done)
 	var requests sync.WaitGroup
@@ -83,7 +83,8 @@ func (s *Stream) run(ctx context.Context) {
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
 	for sent := 0; ctx.Err() == nil; <-ticker.C {
-		for due := time.Since(started).Seconds() * float64(s.config.PerSecond); float64(sent) < due && ctx.Err() == nil; sent++ {
+		due := int(time.Since(started).Seconds()*float64(s.config.PerSecond)) + 1
+		for sent = max(sent, due-1-s.config.PerSecond/4); sent < due && ctx.Err() == nil; sent++ {
 			slots <- struct{}{}
 			requests.Go(func() {
 				at := time.Now()
