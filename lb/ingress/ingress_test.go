@@ -222,6 +222,12 @@ func TestARequestPassesOverAPodThatIsGone(t *testing.T) {
 }
 
 func TestADroppedPodFinishesItsRequestAndKeepsNoConnection(t *testing.T) {
+	for _, method := range []string{http.MethodGet, http.MethodPost} {
+		t.Run(method, func(t *testing.T) { dropPodDuring(t, method) })
+	}
+}
+
+func dropPodDuring(t *testing.T, method string) {
 	r := newRig(t)
 	var open atomic.Int32
 	entered, release := make(chan struct{}), make(chan struct{})
@@ -239,7 +245,7 @@ func TestADroppedPodFinishesItsRequestAndKeepsNoConnection(t *testing.T) {
 	r.ingress("app", everythingToApp)
 	slow := make(chan string)
 	go func() {
-		got, _ := r.do(http.MethodGet, "http://a.test/slow", "")
+		got, _ := r.do(method, "http://a.test/slow", "")
 		slow <- got
 	}()
 	<-entered

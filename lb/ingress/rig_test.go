@@ -26,6 +26,9 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
 )
 
+// No connection may close by itself, or a test could not tell that the ingress closed it.
+func init() { upstreamIdle = time.Hour }
+
 // rig is an ingress on loopback, whose pods are servers in this process.
 type rig struct {
 	t      testing.TB

@@ -13,11 +13,13 @@ import (
 )
 
 const (
-	dialPatience = 2 * time.Second
-	maxIdle      = 256
-	// upstreamIdle is shorter than the 5 s after which many servers close a connection, so that a request does not cross that.
-	upstreamIdle = 4 * time.Second
+	dialPatience  = 2 * time.Second
+	maxIdle       = 256
+	maxAnswerHead = 1 << 20
 )
+
+// upstreamIdle is shorter than the 5 s after which many servers close a connection, so that a request does not cross that.
+var upstreamIdle = 4 * time.Second
 
 // errDial marks a failure before any of the request was sent.
 var errDial = errors.New("cannot connect")
@@ -27,6 +29,7 @@ type upstream struct {
 	address      string
 	dialer       net.Dialer
 	http1, http2 http.Transport
+	spares       spares
 }
 
 func newUpstream(address string, blocked []netip.Prefix) *upstream {
@@ -40,7 +43,7 @@ func newUpstream(address string, blocked []netip.Prefix) *upstream {
 	}}
 	for _, t := range []*http.Transport{&u.http1, &u.http2} {
 		t.DialContext, t.DisableCompression, t.MaxIdleConnsPerHost, t.MaxIdleConns, t.IdleConnTimeout = u.dial, true, maxIdle, maxIdle, upstreamIdle
-		t.MaxResponseHeaderBytes, t.ExpectContinueTimeout = 1<<20, time.Second
+		t.MaxResponseHeaderBytes, t.ExpectContinueTimeout = maxAnswerHead, time.Second
 	}
 	u.http2.Protocols = new(http.Protocols)
 	u.http2.Protocols.SetUnencryptedHTTP2(true)
@@ -60,11 +63,29 @@ func (u *upstream) roundTrip(r *http.Request, http2 bool) (*http.Response, error
 	if http2 {
 		return u.http2.RoundTrip(r)
 	}
-	return u.http1.RoundTrip(r)
+	if !repeatable(r) {
+		return u.http1.RoundTrip(r)
+	}
+	if l := u.spares.take(); l != nil {
+		// The pod may have closed the line just as the request was sent.
+		if response, err := l.exchange(r, &u.spares); !errors.Is(err, errUnanswered) {
+			return response, err
+		}
+	}
+	conn, err := u.dial(r.Context(), "", "")
+	if err != nil {
+		return nil, err
+	}
+	l, err := newLine(conn)
+	if err != nil {
+		return nil, err
+	}
+	return l.exchange(r, &u.spares)
 }
 
 // retire closes each connection as soon as it is idle.
 func (u *upstream) retire() {
+	u.spares.retire()
 	u.http1.CloseIdleConnections()
 	u.http2.CloseIdleConnections()
 }
