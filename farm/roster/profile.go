@@ -62,7 +62,7 @@ func (p Profile) describe(node *corev1.Node) {
 	if node.Labels == nil {
 		node.Labels = map[string]string{}
 	}
-	node.Labels[corev1.LabelOSStable], node.Labels[corev1.LabelArchStable] = p.Info.OperatingSystem, p.Info.Architecture
+	maps.Copy(node.Labels, api.PlatformLabels(p.Info.Architecture))
 	node.Labels[corev1.LabelHostname] = strings.TrimRight(node.Name[:min(len(node.Name), validation.LabelValueMaxLength)], ".-")
 	maps.Copy(node.Labels, p.Labels)
 	if node.Status.Capacity == nil {

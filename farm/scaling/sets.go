@@ -102,7 +102,8 @@ func (s *set) machineSpec() api.MachineSpec {
 // ExpectedNode is the Node that a new machine of a NodeSet will be once it is ready.
 // The set's status must have an offering.
 func ExpectedNode(name string, spec *api.MachineSpec, status *api.NodeSetStatus) *corev1.Node {
-	labels := map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: status.Offering.Arch}
+	labels := api.PlatformLabels(status.Offering.Arch)
+	labels[corev1.LabelHostname] = name
 	maps.Copy(labels, spec.NodeLabels)
 	capacity := status.Capacity
 	if capacity == nil {

@@ -60,6 +60,14 @@ const (
 	OverflowLost  = "lost"
 )
 
+// PlatformLabels are on every Node, with the older names that manifests still select on.
+func PlatformLabels(arch string) map[string]string {
+	return map[string]string{
+		corev1.LabelOSStable: "linux", "beta." + corev1.LabelOSStable: "linux",
+		corev1.LabelArchStable: arch, "beta." + corev1.LabelArchStable: arch,
+	}
+}
+
 // own is embedded in each of MCN's kinds.
 type own struct{}
 

@@ -40,7 +40,7 @@ func (w *warnings) pod(path *field.Path, meta *metav1.ObjectMeta, spec *corev1.P
 	path = path.Child("spec")
 	walk(path, reflect.ValueOf(spec), func(at *field.Path, g *gap) { w.add(at, string(g.effect)+": "+g.why) })
 	for _, key := range slices.Sorted(maps.Keys(spec.NodeSelector)) {
-		if strings.Contains(key, "beta.kubernetes.io/") {
+		if _, given := api.PlatformLabels("")[key]; !given && strings.Contains(key, "beta.kubernetes.io/") {
 			w.add(path.Child("nodeSelector").Key(key), "this label is deprecated, and the pod waits until a Node is given it")
 		}
 	}
