@@ -93,4 +93,14 @@ func TestScalingPlacementRules(t *testing.T) {
 		expectScalingNodes(t, c, "urgent", "h1")
 		awaitScalingPending(t, c, "ordinary", "no room for 15 units")
 	})
+
+	t.Run("room for a DaemonSet", func(t *testing.T) {
+		const likesEast = "affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {matchExpressions: [{key: zone, operator: In, values: [east]}]}}]}}"
+		apply(t, scalingDeployment("neighbour", 1, 12, likesEast+", tolerations: [{key: special, operator: Exists}]", ""))
+		expectScalingNodes(t, c, "neighbour", "h2")
+		agent := scalingDeployment("agent", 1, 10, "nodeSelector: {kubernetes.io/hostname: h2}", "")
+		apply(t, strings.NewReplacer("Deployment", "DaemonSet", "  replicas: 1\n", "").Replace(agent))
+		expectScalingNodes(t, c, "agent", "h2")
+		expectScalingNodes(t, c, "neighbour", "h3")
+	})
 }
