@@ -98,13 +98,19 @@ func balancerChurn(t *testing.T, farm *harness.DevFarm, c *harness.Client, shrin
 	check()
 }
 
-func TestBalancerBuiltinDropsNoRequest(t *testing.T) {
+// This test runs beside no other: pods that are starved of CPU fail requests whatever the balancer does.
+func TestBalancerDropsNoRequest(t *testing.T) {
+	t.Run("builtin", balancerBuiltinChurn)
+	t.Run("haproxy", balancerHAProxyChurn)
+}
+
+func balancerBuiltinChurn(t *testing.T) {
 	t.Parallel()
 	farm := harness.NewDevFarm(t, 2)
 	balancerChurn(t, farm, farm.Client, func(_ string, scaleDown func()) { scaleDown() })
 }
 
-func TestBalancerHAProxyDropsNoRequest(t *testing.T) {
+func balancerHAProxyChurn(t *testing.T) {
 	t.Parallel()
 	world := harness.NewFarm(t, 0)
 	farm := harness.DevUp(t, world.AddHost(t, "laptop", lab.Size{}), harness.DevDir, "--max", "2")
