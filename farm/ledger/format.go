@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"go.etcd.io/bbolt"
+
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 )
 
@@ -53,6 +55,20 @@ func decodeTxn(entry []byte) (journal.Txn, error) {
 		txn.Writes = append(txn.Writes, journal.Write{Key: r.key(), Value: r.bytes()})
 	}
 	return txn, r.err
+}
+
+// checkEntry keeps out of the log what could not be applied, which would stop every member for good.
+func checkEntry(entry []byte) error {
+	if len(entry) > maxEntry {
+		return fmt.Errorf("the write is %d bytes, and the ledger takes at most %d at once", len(entry), maxEntry)
+	}
+	txn, err := decodeTxn(entry)
+	for _, w := range txn.Writes {
+		if w.Bucket == "" || len(valueKey(w.Key)) > bbolt.MaxKeySize {
+			return fmt.Errorf("the ledger cannot keep a name of %d bytes under %.100q", len(w.Name), w.Bucket)
+		}
+	}
+	return err
 }
 
 var errTruncated = errors.New("the record is cut short")

@@ -126,10 +126,6 @@ func (l *Ledger) Register(mux *http.ServeMux) {
 	mux.Handle("GET "+latestPath, l.answer(func(t *Term, r *http.Request) (uint64, error) { return t.Latest(r.Context()) }))
 	mux.Handle("POST "+commitPath, l.answer(func(t *Term, r *http.Request) (uint64, error) {
 		entry, err := io.ReadAll(io.LimitReader(r.Body, maxEntry+1))
-		if err == nil && len(entry) <= maxEntry {
-			// An entry that cannot be applied would stop every member.
-			_, err = decodeTxn(entry)
-		}
 		if err != nil {
 			return 0, err
 		}

@@ -185,6 +185,14 @@ func TestALateMemberCatchesUpFromASnapshotAndTakesTheLead(t *testing.T) {
 	}
 }
 
+func TestANameTooLongToStoreStopsNoMember(t *testing.T) {
+	m := start(t, &sync.Map{}, "a", t.TempDir(), true)
+	if _, err := m.Commit(t.Context(), set(strings.Repeat("x", bbolt.MaxKeySize), "1")); err == nil || !strings.Contains(err.Error(), "a name of 32768 bytes") {
+		t.Errorf("the write gave %v", err)
+	}
+	m.commit(t, set("x", "1"))
+}
+
 func TestAnUnknownEntryStopsTheMember(t *testing.T) {
 	m := start(t, &sync.Map{}, "a", t.TempDir(), true)
 	m.commit(t, set("x", "1"))

@@ -118,8 +118,8 @@ func (t *Term) Commit(ctx context.Context, txn journal.Txn) (uint64, error) {
 }
 
 func (t *Term) commit(ctx context.Context, entry []byte) (uint64, error) {
-	if len(entry) > maxEntry {
-		return 0, fmt.Errorf("the write is %d bytes, and the ledger takes at most %d at once", len(entry), maxEntry)
+	if err := checkEntry(entry); err != nil {
+		return 0, err
 	}
 	if t.over() {
 		return 0, journal.ErrNoLeader

@@ -58,6 +58,9 @@ func (s *Store) Commit(ctx context.Context, draft *state.Draft) error {
 	if err != nil || len(txn.Writes) == 0 {
 		return err
 	}
+	if err := s.checkReadable(txn.Writes); err != nil {
+		return err
+	}
 	s.seal(txn.Writes)
 	first, err := s.ledger.Commit(ctx, txn)
 	if err != nil {
@@ -66,6 +69,20 @@ func (s *Store) Commit(ctx context.Context, draft *state.Draft) error {
 	draft.Committed(first)
 	// The write is agreed whether or not this copy shows it before the caller gives up.
 	_ = s.Await(ctx, first+uint64(len(txn.Writes))-1)
+	return nil
+}
+
+// checkReadable refuses an object that encodes but does not decode, such as one with
+// a time past the year 9999. Once in the ledger it would stop every member for good.
+func (s *Store) checkReadable(writes []journal.Write) error {
+	for _, write := range writes {
+		if write.Value == nil {
+			continue
+		}
+		if _, err := s.schema.InBucket(write.Bucket).Decode(write.Value, 0); err != nil {
+			return fmt.Errorf("%s %s is not stored, as it could not be read back: %w", write.Bucket, write.Name, err)
+		}
+	}
 	return nil
 }
 

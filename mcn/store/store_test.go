@@ -8,10 +8,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -28,6 +30,19 @@ func put(t *testing.T, s *store.Store, obj state.Object) {
 	if err := s.Update(t.Context(), func(d *state.Draft) error { d.Put(obj, "test"); return nil }); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestWhatCannotBeReadBackIsNotStored(t *testing.T) {
+	s, _ := storetest.New(t)
+	late := metav1.Date(10000, time.January, 1, 0, 0, 0, 0, time.UTC)
+	err := s.Update(t.Context(), func(d *state.Draft) error {
+		d.Put(&api.NodeSet{ObjectMeta: metav1.ObjectMeta{Name: "n", ManagedFields: []metav1.ManagedFieldsEntry{{Time: &late}}}}, "test")
+		return nil
+	})
+	if err == nil || !strings.Contains(err.Error(), "could not be read back") {
+		t.Errorf("the write gave %v", err)
+	}
+	put(t, s, configMap(""))
 }
 
 func TestConcurrentUpdatesLoseNothing(t *testing.T) {
