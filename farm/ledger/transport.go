@@ -15,6 +15,8 @@ import (
 type Contact struct {
 	// Answered is when the member last answered a heartbeat or an append.
 	Answered time.Time
+	// Rejecting is true of a member that answered the last append and did not store it, as when its disk is full.
+	Rejecting bool
 	// Refused is when its machine last refused a connection, which shows that the machine is up and its daemon is not.
 	Refused time.Time
 }
@@ -125,7 +127,11 @@ func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
 		if err == nil {
-			t.ledger.contacts.update(string(id), func(c *Contact) { c.Answered = time.Now() })
+			t.ledger.contacts.update(string(id), func(c *Contact) {
+				if c.Answered = time.Now(); !heartbeat {
+					c.Rejecting = !response.Success
+				}
+			})
 			return nil
 		}
 		if heartbeat || !t.ledger.replicatesTo(id, request.Term) {

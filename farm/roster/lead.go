@@ -20,6 +20,11 @@ import (
 // reviewEvery is how often the leader of several members looks at who answers, as missed heartbeats raise no event.
 const reviewEvery = 250 * time.Millisecond
 
+// promptly is a few heartbeats. While votes change the farm may need every voter's answer, so a
+// change counts only on members that have answered this lately. It is also shorter than one try at
+// handing over the lead, as repeated tries at a dead member leave raft refusing every write.
+const promptly = 400 * time.Millisecond
+
 // Lead keeps the voters and the Nodes' readiness right for one term.
 func (r *Roster) Lead(ctx context.Context, term *ledger.Term) error {
 	s := store.New(r.Store.Replica, term)
@@ -67,6 +72,7 @@ type verdict struct {
 	node      *corev1.Node
 	readiness readiness
 	fit       bool
+	silence   time.Duration
 }
 
 func (r *Roster) review(d *state.Draft, term *ledger.Term, alive map[string]gossip.Health) []verdict {
@@ -87,7 +93,8 @@ func (r *Roster) review(d *state.Draft, term *ledger.Term, alive map[string]goss
 			e.health = &health
 		}
 		v := verdict{member: member, node: state.Get[*corev1.Node](d, "", member.Spec.NodeName)}
-		v.fit = e.health != nil && e.health.HasCAKey && member.Status.KeyHolder && e.answering
+		v.silence = d.Now.Sub(contact.Answered)
+		v.fit = e.health != nil && e.health.HasCAKey && member.Status.KeyHolder && v.silence < promptly && !contact.Rejecting
 		if v.node != nil {
 			v.readiness = judge(readinessOf(v.node), e)
 		}
@@ -104,7 +111,7 @@ func (r *Roster) seat(term *ledger.Term, verdicts []verdict) (holders []string, 
 	for i, v := range verdicts {
 		seats[i] = seat{
 			id: v.member.Name, order: v.member.Spec.Order, voter: servers[v.member.Name], holder: v.member.Status.KeyHolder,
-			lost: v.readiness.status == corev1.ConditionUnknown, leaving: v.node == nil, fit: v.fit,
+			lost: v.readiness.status == corev1.ConditionUnknown, leaving: v.node == nil, fit: v.fit, silence: v.silence,
 		}
 	}
 	voters, holders := choose(seats)
@@ -124,12 +131,8 @@ func (r *Roster) seat(term *ledger.Term, verdicts []verdict) (holders []string, 
 		}
 	}
 	if slices.Contains(voters, r.id()) {
-		// A lost voter goes first: without a live one's vote the rest might not be a majority.
-		slices.SortStableFunc(seats, preferring(func(s seat) bool { return !s.fit }))
-		for _, s := range seats {
-			if s.voter && !slices.Contains(voters, s.id) {
-				step(term.Demote, s.id)
-			}
+		for _, id := range unseated(seats, voters) {
+			step(term.Demote, id)
 		}
 	} else if i := slices.IndexFunc(seats, func(s seat) bool { return s.fit && slices.Contains(voters, s.id) }); i >= 0 {
 		step(term.HandOver, seats[i].id)

@@ -3,6 +3,7 @@ package roster
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // spareHolders is how many members beside the voters hold the CA's key, ready to take a vote.
@@ -17,6 +18,8 @@ type seat struct {
 	lost, leaving bool
 	// fit members could lead now: they answer, and have the CA's key.
 	fit bool
+	// silence is the time since the member last answered the leader.
+	silence time.Duration
 }
 
 func votersFor(members int) int {
@@ -81,4 +84,21 @@ func choose(seats []seat) (voters, holders []string) {
 		}
 	}
 	return voters, holders
+}
+
+// unseated returns the voters that were not chosen, in the order in which they lose their votes. Between three
+// voters and one there are two, which must both answer, so whichever is likeliest to be dead goes first.
+func unseated(seats []seat, voters []string) (ids []string) {
+	seats = slices.DeleteFunc(slices.Clone(seats), func(s seat) bool { return !s.voter || slices.Contains(voters, s.id) })
+	slices.SortFunc(seats, func(a, b seat) int {
+		return cmp.Or(
+			cmp.Compare(max(b.silence, promptly), max(a.silence, promptly)),
+			preferring(func(s seat) bool { return !s.fit })(a, b),
+			preferring(func(s seat) bool { return s.leaving })(a, b),
+		)
+	})
+	for _, s := range seats {
+		ids = append(ids, s.id)
+	}
+	return ids
 }

@@ -5,11 +5,12 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
 
-// seatsOf reads members such as "a:v" in order of age: v voter, h holder, l lost, x leaving, u unfit.
+// seatsOf reads members such as "a:v" in order of age: v voter, h holder, l lost, x leaving, u unfit, s silent for a second.
 func seatsOf(text string) (seats []seat) {
 	for i, word := range strings.Fields(text) {
 		id, marks, _ := strings.Cut(word, ":")
@@ -18,6 +19,9 @@ func seatsOf(text string) (seats []seat) {
 			id: id, order: uint64(i), voter: has("v"), holder: has("v") || has("h"),
 			lost: has("l"), leaving: has("x"), fit: !has("u") && !has("l") && (has("v") || has("h")),
 		})
+		if has("s") {
+			seats[i].silence, seats[i].fit = time.Second, false
+		}
 	}
 	return seats
 }
@@ -44,6 +48,19 @@ func TestWhoVotesAndWhoHoldsTheKey(t *testing.T) {
 		slices.Sort(holders)
 		if got, want := strings.Join(voters, "")+" "+strings.Join(holders, ""), c.voters+" "+c.holders; got != want {
 			t.Errorf("%s: got %s, want %s", c.why, got, want)
+		}
+	}
+}
+
+func TestTheVoterLikeliestToBeDeadLosesItsVoteFirst(t *testing.T) {
+	for _, c := range []struct{ why, seats, order string }{
+		{"a deleted Node's machine may have been switched off just now", "a:v b:v c:vx", "cb"},
+		{"one that has gone silent", "a:v b:vx c:vs", "cb"},
+		{"one that cannot store the change", "a:v b:vx c:vu", "cb"},
+		{"silence is the worse sign", "a:v b:vux c:vs d:h", "cb"},
+	} {
+		if got := strings.Join(unseated(seatsOf(c.seats), []string{"a"}), ""); got != c.order {
+			t.Errorf("%s: the order is %s", c.why, got)
 		}
 	}
 }
