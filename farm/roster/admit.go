@@ -81,12 +81,12 @@ func admit(d *state.Draft, farm trust.Farm, request JoinRequest) (*api.Member, e
 	if err != nil {
 		return nil, err
 	}
+	if err := request.validate(); err != nil {
+		return nil, refusal(http.StatusUnprocessableEntity, "%v", err)
+	}
 	// A joiner whose answer was lost asks again with the same key.
 	if member := memberWithKey(d, request.PublicKey); member != nil {
 		return member, nil
-	}
-	if err := request.validate(); err != nil {
-		return nil, refusal(http.StatusUnprocessableEntity, "%v", err)
 	}
 	if request.Profile.Protocol < ledger.Protocol {
 		return nil, refusal(http.StatusUnprocessableEntity, "this release of MCN is too old to read the farm's ledger: upgrade it to %s", api.Version)

@@ -21,14 +21,16 @@ var testFarm = trust.Farm{DataKey: make([]byte, 32)}
 
 func joinRequest(t *testing.T, name, address string) JoinRequest {
 	t.Helper()
-	key, err := trust.NewKey()
+	identity, err := trust.NewIdentity(trust.StageJoining)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return JoinRequest{
-		TokenName: "join", TokenSecret: "secret", PublicKey: key.PublicDER(), OperatorKey: key.PublicDER(),
-		Profile: Profile{NodeName: name, Address: netip.MustParseAddr(address), Protocol: ledger.Protocol},
+	profile := Profile{NodeName: name, Address: netip.MustParseAddr(address), Protocol: ledger.Protocol}
+	request, err := newJoinRequest(identity, trust.JoinToken{Name: "join", Secret: "secret"}, profile)
+	if err != nil {
+		t.Fatal(err)
 	}
+	return request
 }
 
 // farmOf returns a draft with tokens, a ready MCN, a lost one, and a lost one that has a pod.
@@ -114,5 +116,9 @@ func TestALaunchesTokenAdmitsOneMachine(t *testing.T) {
 	}
 	if _, err := admit(d, testFarm, second); err == nil || !strings.Contains(err.Error(), "used up") {
 		t.Errorf("a second machine got %v", err)
+	}
+	second.PublicKey = first.PublicKey
+	if _, err := admit(d, testFarm, second); err == nil || !strings.Contains(err.Error(), "not signed") {
+		t.Errorf("a second machine that names the first one's key got %v", err)
 	}
 }

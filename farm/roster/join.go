@@ -2,6 +2,9 @@ package roster
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -24,15 +27,37 @@ type JoinRequest struct {
 	Profile     Profile `json:"profile"`
 	PublicKey   []byte  `json:"publicKey"`
 	OperatorKey []byte  `json:"operatorKey"`
+	// Proof is the digest, signed with the member's key. Without it a used token and the
+	// public key of the member that used it would pass for that member asking again.
+	Proof []byte `json:"proof"`
 	// DryRun makes every check and returns only the ranges, so that the joiner can make its own before anything changes.
 	DryRun bool `json:"dryRun,omitempty"`
 }
 
+func newJoinRequest(identity trust.Identity, token trust.JoinToken, profile Profile) (request JoinRequest, err error) {
+	request = JoinRequest{
+		TokenName: token.Name, TokenSecret: token.Secret, Profile: profile,
+		PublicKey: identity.Key.PublicDER(), OperatorKey: identity.OperatorKey.PublicDER(),
+	}
+	request.Proof, err = ecdsa.SignASN1(rand.Reader, identity.Key.PrivateKey, request.digest())
+	return request, err
+}
+
+func (r JoinRequest) digest() []byte {
+	sum := sha256.Sum256(append([]byte("mcn join\x00"), r.OperatorKey...))
+	return sum[:]
+}
+
 func (r JoinRequest) validate() error {
-	for _, key := range [][]byte{r.PublicKey, r.OperatorKey} {
-		if _, err := trust.ParsePublicKey(key); err != nil {
-			return err
-		}
+	if _, err := trust.ParsePublicKey(r.OperatorKey); err != nil {
+		return err
+	}
+	key, err := trust.ParsePublicKey(r.PublicKey)
+	if err != nil {
+		return err
+	}
+	if key, ok := key.(*ecdsa.PublicKey); !ok || !ecdsa.VerifyASN1(key, r.digest(), r.Proof) {
+		return errors.New("the request is not signed with the key that it names")
 	}
 	return r.Profile.Validate()
 }
@@ -70,10 +95,11 @@ func (j Joining) Join(ctx context.Context) (trust.Identity, error) {
 	if err != nil {
 		return identity, err
 	}
-	request := JoinRequest{
-		TokenName: j.Token.Name, TokenSecret: j.Token.Secret, Profile: j.Profile, DryRun: true,
-		PublicKey: identity.Key.PublicDER(), OperatorKey: identity.OperatorKey.PublicDER(),
+	request, err := newJoinRequest(identity, j.Token, j.Profile)
+	if err != nil {
+		return identity, err
 	}
+	request.DryRun = true
 	response, err := j.ask(ctx, request)
 	if err == nil {
 		err = j.Accept(response.PodCIDR, response.ServiceCIDR)
