@@ -12,12 +12,11 @@ import (
 )
 
 // rotate starts a rotation, on the leader. The new keys go from member to member and never into the ledger.
-// One that no member uses yet may be replaced, in case its keys were lost with the leader that made them.
 func (r *Roster) rotate(ctx context.Context, request api.RotateRequest) (api.KeyStep, error) {
 	r.rotating.Lock()
 	defer r.rotating.Unlock()
 	before := lookup.Farm(r.Store.View()).Status.Keys.KeyStep
-	if before.Phase == api.KeysInUse || (before.Phase == api.KeysRotated && r.Keyring.Identity().Farm.Generation != before.Generation) {
+	if !mayRotate(r.Keyring.Identity(), before) {
 		return api.KeyStep{}, refusal(http.StatusConflict, "a rotation is under way, and ends when every MCN has taken part")
 	}
 	next, caKey, err := r.nextKeys(request.CA || r.Keyring.Identity().CAKey() == nil)
@@ -43,6 +42,20 @@ func (r *Roster) rotate(ctx context.Context, request api.RotateRequest) (api.Key
 		d.Put(farm, "a rotation of the keys begins")
 		return nil
 	})
+}
+
+// mayRotate lets a rotation that no member uses yet be replaced only if its keys were lost with the leader that
+// made them. A leader that has them might move on to them just as it overwrites what could be their only copy.
+func mayRotate(leader trust.Identity, step api.KeyStep) bool {
+	switch step.Phase {
+	case api.KeysTrusted:
+		keys, known := leader.Farm.Find(step.Generation)
+		return !known || leader.CAKeys[trust.HashCA(keys.CA)] == nil
+	case api.KeysInUse:
+		return false
+	default:
+		return leader.Farm.Generation == step.Generation
+	}
 }
 
 func (r *Roster) nextKeys(newCA bool) (trust.Keys, *trust.Key, error) {
