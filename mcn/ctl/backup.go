@@ -35,6 +35,10 @@ func backupCommand(a *app) *cobra.Command {
 	}
 	passphraseFile := passphraseFlag(cmd)
 	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
+		// The file is replaced by a rename, which would do away with /dev/stdout or a link.
+		if info, err := os.Lstat(args[0]); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("%s is not a regular file: name a file to write or replace", args[0])
+		}
 		passphrase, err := a.passphrase(*passphraseFile, true)
 		if err != nil {
 			return err
