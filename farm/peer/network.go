@@ -47,8 +47,16 @@ type Network struct {
 
 // New returns the network of the keyring's member. Every member listens on the same port.
 func New(keyring *trust.Keyring, view func() *state.View, port uint16) *Network {
+	return inEpoch(keyring.Identity().Farm.Epoch, keyring, view, port)
+}
+
+// InEpoch returns a way to call the members of another epoch than this member's own.
+func (n *Network) InEpoch(epoch trust.Epoch) http.RoundTripper {
+	return inEpoch(epoch, n.keyring, n.view, n.port)
+}
+
+func inEpoch(epoch trust.Epoch, keyring *trust.Keyring, view func() *state.View, port uint16) *Network {
 	n := &Network{Members: http.NewServeMux(), Public: http.NewServeMux(), keyring: keyring, view: view, port: port, raft: newQueue()}
-	epoch := keyring.Identity().Farm.Epoch
 	n.epoch = fmt.Sprintf("epoch-%d-%s.mcn", epoch.Number, epoch.Founder)
 	n.http = &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {

@@ -58,6 +58,7 @@ func TestOnlyListedMembersAreHeard(t *testing.T) {
 	joiner := peer.JoinTransport(trust.HashCA(ca.Certificate.Raw))
 	for name, c := range map[string]struct{ got, want string }{
 		"a member":                             {get(client, who), "client"},
+		"a member of another epoch":            {get(client.InEpoch(trust.Epoch{Number: 1, Founder: "client"}), who), "no answer"},
 		"a user":                               {get(network(ca, trust.KindUser, "client"), who), "401 Unauthorized"},
 		"another farm's member":                {get(network(otherCA, trust.KindMember, "client"), who), "no answer"},
 		"a call that the wrong member answers": {get(client, api.PeerURL("absent", "/who")), "no answer"},

@@ -3,11 +3,13 @@ package roster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
+	"github.com/micro-cloud-node/mcn/farm/gossip"
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -121,12 +123,16 @@ func (r *Roster) enterEpoch(epoch trust.Epoch, stage trust.Stage) error {
 
 // FollowEpoch stands this member down when it hears of a later epoch than its own, so that
 // voters that come back after a recovery rejoin the farm and do not form a second one.
+// It returns ErrRemoved if that epoch does not list the member, which would be sent no new copy.
 func (r *Roster) FollowEpoch(ctx context.Context) error {
 	own := r.Keyring.Identity().Farm.Epoch
 	for {
 		alive, changed := r.Gossip.Watch()
 		for _, health := range alive {
 			if health.Epoch.After(own) {
+				if r.removedIn(ctx, health.Epoch, alive) {
+					return ErrRemoved
+				}
 				r.Log.Warn("the farm was recovered without this MCN, which sets its copy of the ledger aside", "epoch", health.Epoch.Number)
 				return r.enterEpoch(health.Epoch, trust.StageStandingDown)
 			}
@@ -137,6 +143,22 @@ func (r *Roster) FollowEpoch(ctx context.Context) error {
 		case <-changed:
 		}
 	}
+}
+
+func (r *Roster) removedIn(ctx context.Context, epoch trust.Epoch, alive map[string]gossip.Health) bool {
+	// Until it stands down this member may be taking writes that will be dropped.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	network := r.Network.InEpoch(epoch)
+	for id, health := range alive {
+		if health.Epoch != epoch {
+			continue
+		}
+		if _, err := call[struct{}](ctx, network, api.PeerURL(id, listedPath), struct{}{}); errors.Is(err, ErrRemoved) {
+			return true
+		}
+	}
+	return false
 }
 
 // RecoverWhenProven recovers the farm with no operator, once gone confirms that the machine of every absent

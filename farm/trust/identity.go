@@ -1,5 +1,7 @@
 package trust
 
+import "net/netip"
+
 const identityFormat = 1
 
 // Stage is how far an MCN is through its membership.
@@ -26,6 +28,9 @@ type Identity struct {
 	Stage    Stage  `json:"stage"`
 	Farm     Farm   `json:"farm"`
 	MemberID string `json:"memberID"`
+	// NodeName and PodCIDR are the Member's, kept so that a removed MCN can still undo what it ran.
+	NodeName string       `json:"nodeName,omitempty"`
+	PodCIDR  netip.Prefix `json:"podCIDR,omitzero"`
 
 	Key                 *Key   `json:"key"`
 	Certificate         []byte `json:"certificate"`

@@ -52,8 +52,8 @@ func (n *node) identifySelf() (err error) {
 		err = n.makeDataDir()
 	}
 	if err == nil {
-		// Only a removed member has one by now, and it is a stale copy of what its farm still has.
-		err = os.RemoveAll(n.ledgerDir())
+		// One that is here by now is a removed member's, or lost its identity and gives way to a backup.
+		err = setAside(n.ledgerDir())
 	}
 	if err == nil {
 		n.keyring, err = trust.CreateKeyring(n.config.DataDir, identity)

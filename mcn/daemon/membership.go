@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net/netip"
-	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,8 +17,6 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
-	"github.com/micro-cloud-node/mcn/mcn/lookup"
-	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
 
@@ -68,7 +64,14 @@ func (n *node) openLedger() error {
 
 	n.runNow("peer port", func(ctx context.Context) error { return network.Serve(ctx, n.peerListener) })
 	n.runNow("gossip", func(ctx context.Context) error { return members.Rejoin(ctx, n.roster.Addresses) })
-	n.runNow("epoch", n.roster.FollowEpoch)
+	n.runNow("epoch", func(ctx context.Context) error {
+		err := n.roster.FollowEpoch(ctx)
+		if !errors.Is(err, roster.ErrRemoved) {
+			return err
+		}
+		n.stop(err)
+		return nil
+	})
 	n.runNow("ledger", func(ctx context.Context) error {
 		n.stop(n.ledger.Broken(ctx))
 		return nil
@@ -77,70 +80,9 @@ func (n *node) openLedger() error {
 }
 
 const (
-	// slowJoin is when a joiner that has not been sent the ledger says so.
-	slowJoin     = 10 * time.Second
 	restartPause = 100 * time.Millisecond
 	syncRetry    = 200 * time.Millisecond
 )
-
-// enterFarm returns once the local ledger lists this member.
-func (n *node) enterFarm() error {
-	stage := n.keyring.Identity().Stage
-	if stage == trust.StageFounding {
-		podCIDR, serviceCIDR := n.ranges()
-		founding := roster.Founding{Profile: n.profile, PodCIDR: podCIDR.String(), ServiceCIDR: serviceCIDR.String(), Machine: n.config.Machine}
-		if err := n.roster.Found(n.ctx, founding); err != nil {
-			return fmt.Errorf("found the farm: %w", err)
-		}
-	}
-	if stage == trust.StageRestoring {
-		if err := n.roster.Restore(n.ctx, n.profile); err != nil {
-			return fmt.Errorf("restore the farm: %w", err)
-		}
-	}
-	slow := time.AfterFunc(slowJoin, func() {
-		n.log.Warn("still waiting for the ledger: the leading MCN must be able to reach this one", "address", n.config.Advertise, "port", api.PeerPort)
-	})
-	defer slow.Stop()
-	listedAt := trust.SubjectOf(n.keyring.Certificate().Leaf).ListedAt
-	if err := n.store.Await(n.ctx, listedAt); err != nil {
-		return err
-	}
-	// A copy that is being replayed passes through states long gone, and nothing may act on those.
-	for stage == trust.StageJoining {
-		if _, err := n.store.Sync(n.ctx); err == nil {
-			break
-		} else if err := pause(n.ctx, syncRetry); err != nil {
-			return err
-		}
-	}
-	view := n.store.View()
-	member, farm := state.Get[*api.Member](view, "", n.id), lookup.Farm(view).Status
-	if member == nil {
-		n.stop(roster.ErrRemoved)
-		return roster.ErrRemoved
-	}
-	n.name, n.podCIDR = member.Spec.NodeName, member.Spec.PodCIDR
-	var err error
-	if n.farmPodCIDR, n.serviceCIDR, err = parseRanges(farm.PodCIDR, farm.ServiceCIDR); err == nil {
-		err = n.config.agree(n.farmPodCIDR, n.serviceCIDR)
-	}
-	if err == nil && stage != trust.StageMember {
-		// A change of epoch may have come meanwhile, with a stage of its own.
-		err = n.keyring.Update(func(i *trust.Identity) {
-			if i.Stage == stage {
-				i.Stage = trust.StageMember
-			}
-		})
-	}
-	if err == nil {
-		err = os.RemoveAll(n.backupPath())
-	}
-	if err != nil {
-		return err
-	}
-	return n.writeKubeconfig()
-}
 
 func wireMembership(n *node) error {
 	n.leadTerm("roster", n.roster.Lead)

@@ -90,14 +90,17 @@ func setAside(path string) error {
 // log is sent again by the leader or, where there is no other member, begun again from the applied state.
 func (n *node) repair(damage *ledger.DamageError, applied *state.View) error {
 	var err error
-	switch members := len(state.List[*api.Member](applied, "")); {
+	switch members := state.List[*api.Member](applied, ""); {
+	case n.keyring.Identity().Stage == trust.StageFounding && !exists(n.ledgerDir()+".aside"):
+		// The first start was cut short. No one has a copy to send, and no user has written yet.
+		err = setAside(n.ledgerDir())
 	case !damage.InLog() && exists(damage.Path+".aside") && !n.rebuildsCleanly():
 		return fmt.Errorf("%w, and was again after it was rebuilt: restore a backup, or delete this MCN's Node and join again", damage)
 	case !damage.InLog():
 		if err = setAside(damage.Path); err == nil {
 			err = n.setStage(trust.StageJoining)
 		}
-	case members == 1:
+	case len(members) == 1 && members[0].Name == n.id:
 		if err = n.setStage(trust.StageRecovering); err == nil {
 			err = setAside(damage.Path)
 		}
@@ -127,9 +130,19 @@ func (n *node) machinesGone(ctx context.Context, members []*api.Member) (bool, e
 		return false, err
 	}
 	machines, err := client.List(ctx, cloud.ListRequest{FarmID: farm.Status.ID})
+	return err == nil && provesLoss(machines, view, self, members), err
+}
+
+// provesLoss reports whether the cloud's list leaves no machine on which the farm could be going on without the survivors.
+func provesLoss(machines []cloud.Machine, view state.Reader, self *api.Member, absent []*api.Member) bool {
 	listed := func(m *api.Member) bool {
 		return slices.ContainsFunc(machines, func(machine cloud.Machine) bool { return machine.Name == m.Spec.Machine })
 	}
+	// This copy may be old, and such a machine a member that has joined since.
+	unaccounted := func(machine cloud.Machine) bool {
+		record := state.Get[*api.Machine](view, "", machine.Name)
+		return record == nil || record.Status.Phase == api.MachineLaunching
+	}
 	// A list that lacks this very machine is of some other account or region, and proves nothing.
-	return err == nil && (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(members, listed), err
+	return (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(absent, listed) && !slices.ContainsFunc(machines, unaccounted)
 }

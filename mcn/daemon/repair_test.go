@@ -1,0 +1,81 @@
+package daemon
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/ledger"
+	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
+)
+
+func TestWhichListOfTheCloudsProvesALoss(t *testing.T) {
+	record := func(name string, phase api.MachinePhase) *api.Machine {
+		return &api.Machine{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: api.MachineStatus{Phase: phase}}
+	}
+	on := func(machine string) *api.Member { return &api.Member{Spec: api.MemberSpec{Machine: machine}} }
+	s, _ := storetest.New(t, record("self", api.MachineRunning), record("absent", api.MachineRunning),
+		record("retired", api.MachineRetired), record("launching", api.MachineLaunching))
+	for list, want := range map[string]bool{
+		"self": true, "self retired": true,
+		"": false, "self absent": false, "self launching": false, "self newer": false,
+	} {
+		var machines []cloud.Machine
+		for name := range strings.FieldsSeq(list) {
+			machines = append(machines, cloud.Machine{Name: name})
+		}
+		if got := provesLoss(machines, s.View(), on("self"), []*api.Member{on("absent")}); got != want {
+			t.Errorf("the list %q gave %v", list, got)
+		}
+	}
+}
+
+// nodeAt returns a daemon that has an identity at a stage, and whose copy of the ledger lists only another member.
+func nodeAt(t *testing.T, stage trust.Stage) *node {
+	t.Helper()
+	n := newNode(t.Context(), Config{DataDir: t.TempDir()}, slog.New(slog.DiscardHandler))
+	n.store, _ = storetest.New(t, &api.Member{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
+	identity, err := roster.NewFarm(roster.Profile{}, DefaultServiceCIDR.String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	n.id, identity.Stage, identity.NodeName = identity.MemberID, stage, "mine"
+	n.keyring, err = trust.CreateKeyring(n.config.DataDir, identity)
+	if err := errors.Join(err, os.Mkdir(n.ledgerDir(), 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+func TestWhatFollowsADamagedFile(t *testing.T) {
+	for _, c := range []struct {
+		why, file   string
+		stage, want trust.Stage
+	}{
+		{"a founder has no one to wait for", "state.db", trust.StageFounding, trust.StageFounding},
+		{"a member rebuilds its state", "state.db", trust.StageMember, trust.StageJoining},
+		{"a joiner that has copied only the founder is no farm of one", "log.db", trust.StageJoining, trust.StageStandingDown},
+	} {
+		n := nodeAt(t, c.stage)
+		err := n.repair(&ledger.DamageError{Path: filepath.Join(n.ledgerDir(), c.file)}, n.store.View())
+		if got := n.keyring.Identity().Stage; got != c.want || !errors.Is(err, ErrRestart) {
+			t.Errorf("%s: the stage is %s, after %v", c.why, got, err)
+		}
+	}
+}
+
+func TestARemovedMemberStartsFarEnoughToCleanUp(t *testing.T) {
+	n := nodeAt(t, trust.StageMember)
+	if err := n.takePlace(trust.StageMember); err != nil || n.name != "mine" {
+		t.Errorf("it is named %q, after %v", n.name, err)
+	}
+}
