@@ -98,20 +98,18 @@ func balancerChurn(t *testing.T, farm *harness.DevFarm, c *harness.Client, shrin
 	check()
 }
 
-// This test runs beside no other: pods that are starved of CPU fail requests whatever the balancer does.
+// Each of these runs beside no other test: pods that are starved of CPU fail requests whatever the balancer does.
 func TestBalancerDropsNoRequest(t *testing.T) {
 	t.Run("builtin", balancerBuiltinChurn)
 	t.Run("haproxy", balancerHAProxyChurn)
 }
 
 func balancerBuiltinChurn(t *testing.T) {
-	t.Parallel()
 	farm := harness.NewDevFarm(t, 2)
 	balancerChurn(t, farm, farm.Client, func(_ string, scaleDown func()) { scaleDown() })
 }
 
 func balancerHAProxyChurn(t *testing.T) {
-	t.Parallel()
 	world := harness.NewFarm(t, 0)
 	farm := harness.DevUp(t, world.AddHost(t, "laptop", lab.Size{}), harness.DevDir, "--max", "2")
 	rig := startBalancer(t, backend.HAProxyBalancer, world.AddHost(t, "lb", lab.Size{}))
