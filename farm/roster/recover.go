@@ -128,8 +128,9 @@ func (r *Roster) FollowEpoch(ctx context.Context) error {
 	own := r.Keyring.Identity().Farm.Epoch
 	for {
 		alive, changed := r.Gossip.Watch()
-		for _, health := range alive {
-			if health.Epoch.After(own) {
+		for id, health := range alive {
+			// A removed member still has the gossip key, and a recovery that is run on it must not end a working farm.
+			if health.Epoch.After(own) && (state.Get[*api.Member](r.Store.View(), "", id) != nil || r.Ledger.Status().Leader == "") {
 				if r.removedIn(ctx, health.Epoch, alive) {
 					return ErrRemoved
 				}
