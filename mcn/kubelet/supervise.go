@@ -120,7 +120,8 @@ func (r *run) probe(ctx context.Context, fresh bool) {
 			r.history.Status.Ready = err == nil
 			r.w.reporting = r.w.reporting || r.w.allReady()
 		})
-		if err != nil {
+		// A pod that is stopping is expected to fail.
+		if err != nil && r.w.stopping.Err() == nil {
 			r.w.notify(corev1.EventTypeWarning, "Unhealthy", "Readiness probe failed: "+err.Error())
 		}
 	}
