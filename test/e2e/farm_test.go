@@ -149,7 +149,7 @@ func TestFarmIsSilentWhilePodsRun(t *testing.T) {
 	}
 	// The pods' own logs tell when they have been probed: asking the API would itself be a message.
 	probes := func(h *harness.Host) int {
-		return strings.Count(h.Run(t, "sh", "-c", "find "+api.DefaultDataDir+"/pods /var/log -path '*app-*' -o -path '*httpd*' -type f | xargs -r cat 2>/dev/null; true"), "url:/")
+		return strings.Count(h.Run(t, "grep", "-rah", "url:/", api.DefaultDataDir+"/pods"), "\n")
 	}
 	awaitProbes := func(more int) {
 		var before []int
