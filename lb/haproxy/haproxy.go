@@ -69,6 +69,8 @@ func (b *Balancer) Converge(ctx context.Context, wanted balancer.Wanted) (balanc
 	if b.closed {
 		return balancer.Observed{}, errors.New("the balancer is stopping")
 	}
+	// A server takes several orders to add, and the next call could not tell that some were left out.
+	ctx = context.WithoutCancel(ctx)
 	carried, published, err := b.load(ctx, wanted.Listeners)
 	if err != nil {
 		return balancer.Observed{}, err
@@ -91,7 +93,11 @@ func (b *Balancer) Converge(ctx context.Context, wanted balancer.Wanted) (balanc
 // servers too, because a restart or a reload forgets those added at run time.
 func (b *Balancer) load(ctx context.Context, listeners []balancer.Listener) (carried []balancer.Listener, refused []balancer.Published, err error) {
 	before, err := b.master.processes(ctx)
-	running := err == nil
+	// One that is merely not answering still has its ports and its traffic, and a second would take its socket away.
+	running := !absent(err)
+	if running && err != nil {
+		return nil, nil, fmt.Errorf("HAProxy runs but does not answer: %w", err)
+	}
 	var held stats
 	if running {
 		if held, err = b.master.stats(ctx, before.worker); err != nil {

@@ -46,6 +46,11 @@ func (m master) ask(ctx context.Context, command string) (string, error) {
 	return strings.TrimSpace(string(answer)), err
 }
 
+// absent reports whether the failure of a command shows that no master runs.
+func absent(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist)
+}
+
 func (m master) askWorker(ctx context.Context, worker int, command string) (string, error) {
 	return m.ask(ctx, fmt.Sprintf("@!%d %s", worker, command))
 }
@@ -118,10 +123,9 @@ func (m master) reload(ctx context.Context, before processes) error {
 	return m.awaitWorker(ctx, before)
 }
 
-// awaitWorker outlasts a caller that gives up, so that the next call does not meet a reload half done.
 func (m master) awaitWorker(ctx context.Context, before processes) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(pollGap) {
-		now, err := m.processes(context.WithoutCancel(ctx))
+		now, err := m.processes(ctx)
 		switch {
 		case err == nil && now.worker != before.worker:
 			return nil
@@ -142,7 +146,7 @@ func (m master) stop() error {
 		return fmt.Errorf("stop HAProxy: %w", err)
 	}
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(pollGap) {
-		if _, err := m.ask(context.Background(), "show proc"); errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist) {
+		if _, err := m.ask(context.Background(), "show proc"); absent(err) {
 			return nil
 		}
 	}
