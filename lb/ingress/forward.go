@@ -13,11 +13,22 @@ import (
 	"github.com/micro-cloud-node/mcn/lb/ingress/certificates"
 )
 
-// maxAttempts is how many endpoints one request may try.
-const maxAttempts = 3
+const (
+	// maxAttempts is how many endpoints one request may try.
+	maxAttempts = 3
+
+	// Each pass adds loopName to the loopHeader of RFC 8586. Via would do, but turns compression off in some servers.
+	loopHeader, loopName = "Cdn-Loop", "mcn-ingress"
+	// maxPasses leaves room for pods that call each other through the ingress and pass their headers on.
+	maxPasses = 10
+)
 
 // ServeHTTP answers one request by the present routes.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// After an upgrade to HTTP/2, one pod would get all of the connection's requests, whatever their routes and guards.
+	if strings.Contains(strings.ToLower(strings.Join(r.Header["Upgrade"], ",")), "h2c") {
+		delete(r.Header, "Upgrade")
+	}
 	// A balancer cannot move a connection that is kept alive, so its client must.
 	if s.leaving.Load() && !upgrades(r) {
 		w.Header().Set("Connection", "close")
@@ -33,6 +44,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch route := t.find(host, path); {
 	case r.Method == http.MethodConnect:
 		http.Error(w, "CONNECT is not served", http.StatusMethodNotAllowed)
+	case strings.Count(strings.Join(r.Header[loopHeader], ","), loopName) >= maxPasses:
+		http.Error(w, "this Ingress's backend leads back to the ingress", http.StatusLoopDetected)
 	case route == nil:
 		http.Error(w, "no Ingress serves this host and path", http.StatusNotFound)
 	case route.refused:
@@ -72,6 +85,7 @@ func rewrite(r *httputil.ProxyRequest) {
 	}
 	header["X-Forwarded-For"], header["X-Real-Ip"] = []string{client}, []string{client}
 	header["X-Forwarded-Host"], header["X-Forwarded-Proto"], header["X-Forwarded-Port"] = []string{r.In.Host}, []string{scheme}, []string{port}
+	header[loopHeader] = append(header[loopHeader], loopName)
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
 }
 

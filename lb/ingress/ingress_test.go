@@ -169,6 +169,29 @@ func TestAnUpgradeCarriesBothDirections(t *testing.T) {
 	}
 }
 
+func TestAnUpgradeToHTTP2DoesNotReachThePod(t *testing.T) {
+	r := newRig(t)
+	r.service("app", r.pod(func(w http.ResponseWriter, req *http.Request) {
+		fmt.Fprint(w, req.Header["Upgrade"], req.Header["Http2-Settings"])
+	}))
+	r.ingress("app", everythingToApp)
+	if got, _ := r.do(http.MethodGet, "http://a.test/", "", "Connection", "Upgrade, HTTP2-Settings", "Upgrade", "h2c", "HTTP2-Settings", "AAMAAABk"); got != "[] []" {
+		t.Errorf("the pod got %s", got)
+	}
+}
+
+func TestABackendThatLeadsBackEndsInAnError(t *testing.T) {
+	r := newRig(t)
+	var passes atomic.Int32
+	r.service("app", r.pod(func(w http.ResponseWriter, req *http.Request) {
+		if passes.Add(1) <= 2*maxPasses {
+			r.server.ServeHTTP(w, req)
+		}
+	}))
+	r.ingress("app", everythingToApp)
+	r.expect(map[string]string{"http://a.test/": "508"})
+}
+
 func TestGRPCStreamsAndFails(t *testing.T) {
 	r := newRig(t)
 	server, checker := grpc.NewServer(), health.NewServer()
