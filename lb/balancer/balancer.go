@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
 )
@@ -111,7 +109,7 @@ func SharedAddress(listeners []Listener) (carried []Listener, refused []Publishe
 
 // CheckTCP returns why a balancer that carries only TCP cannot carry the listener.
 func (l Listener) CheckTCP() error {
-	if l.Protocol != string(corev1.ProtocolTCP) {
+	if l.Protocol != tcp {
 		return fmt.Errorf("this balancer carries only TCP: %s is served on port %d of each MCN", l.Protocol, l.TargetPort)
 	}
 	return nil

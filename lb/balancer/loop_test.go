@@ -31,7 +31,9 @@ type fake struct {
 	failure    error
 	delay      time.Duration
 	calls      int
-	last       Wanted
+	// moved gives the ports that are published under another number.
+	moved map[uint16]uint16
+	last  Wanted
 }
 
 func (f *fake) Converge(_ context.Context, wanted Wanted) (Observed, error) {
@@ -48,7 +50,7 @@ func (f *fake) Converge(_ context.Context, wanted Wanted) (Observed, error) {
 	carried, published := SharedAddress(wanted.Listeners)
 	for _, listener := range carried {
 		targets := slices.DeleteFunc(slices.Clone(listener.Targets), func(t Target) bool { return t.State == api.BalancerDraining && !f.busy })
-		published = append(published, Published{Name: listener.Name, Host: "lb.example", Targets: targets})
+		published = append(published, Published{Name: listener.Name, Host: "lb.example", Port: f.moved[listener.Port], Targets: targets})
 	}
 	return Observed{Listeners: published}, nil
 }
@@ -239,6 +241,25 @@ func TestIngressAndServicesShareTheBalancersPorts(t *testing.T) {
 		w.put(plain)
 		w.expectService("web", "")
 		w.expectService("another", "lb.example")
+	})
+}
+
+func TestAnIngressIsToldWhereItsPortsAre(t *testing.T) {
+	run(t, func(w *world) {
+		w.after(time.Second, func() { w.moved = map[uint16]uint16{443: 40443} })
+		w.put(&networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "site", CreationTimestamp: metav1.Now()}})
+		w.after(10*time.Minute, func() {})
+		var got []string
+		for _, event := range state.List[*corev1.Event](w.store.View(), "") {
+			got = append(got, fmt.Sprint(event.InvolvedObject.Name, " ", event.Count, " ", event.Message))
+		}
+		want := []string{
+			"site 1 port 443/TCP is in use on the balancer's machine, so it is published as port 40443",
+			"site 1 port 80/TCP: the balancer's port 80 is taken by default.web.tcp-80",
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("the events are %q", got)
+		}
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +24,7 @@ import (
 const (
 	// conditionPublished is on a Service only while some port of it is not where the Service asks.
 	conditionPublished = "mcn.io/Published"
+	reasonNotPublished = "PortNotPublished"
 	maxErrorLength     = 512
 )
 
@@ -99,21 +101,31 @@ func (a answer) settled(members []member) bool {
 	})
 }
 
+// problem says why a listener's port is not where it was asked for, or nothing if it is.
+func (p Published) problem(asked Listener) string {
+	label := fmt.Sprintf("port %d/%s", asked.Port, asked.Protocol)
+	switch {
+	case p.Error != "":
+		return label + ": " + p.Error
+	case p.Host != "" && p.Port != asked.Port:
+		return fmt.Sprintf("%s is in use on the balancer's machine, so it is published as port %d", label, p.Port)
+	}
+	return ""
+}
+
 func (a answer) ingressOf(service *corev1.Service) (ingress []corev1.LoadBalancerIngress, problems []string) {
 	var hosts []string
 	ports := map[string][]corev1.PortStatus{}
 	for _, port := range service.Spec.Ports {
 		listener, err := listenerOf(service, port)
-		published, label := a[listener.Name], fmt.Sprintf("port %d/%s", port.Port, port.Protocol)
+		published := a[listener.Name]
 		if err != nil {
 			published = Published{Error: err.Error()}
 		}
-		if published.Error != "" {
-			problems = append(problems, label+": "+published.Error)
-		} else if published.Host != "" {
-			if published.Port != listener.Port {
-				problems = append(problems, fmt.Sprintf("%s is in use on the balancer's machine, so it is published as port %d", label, published.Port))
-			}
+		if problem := published.problem(listener); problem != "" {
+			problems = append(problems, problem)
+		}
+		if published.Error == "" && published.Host != "" {
 			if ports[published.Host] == nil {
 				hosts = append(hosts, published.Host)
 			}
@@ -137,6 +149,13 @@ func recordAnswer(d *state.Draft, members []member, a answer, slow bool) {
 	}
 	putFarm(d, status)
 	putServices(d, a.ingressOf)
+	for _, listener := range ingressListeners() {
+		if problem := a[listener.Name].problem(listener); problem != "" {
+			for _, ingress := range state.List[*networkingv1.Ingress](d, "") {
+				events.WarnOnce(d, ingress, reasonNotPublished, shorten(problem))
+			}
+		}
+	}
 }
 
 // recordFailure keeps what was last confirmed, but not that an MCN is detached if the failed call may have attached it.
@@ -194,11 +213,10 @@ func putServices(d *state.Draft, ingressOf func(*corev1.Service) ([]corev1.LoadB
 		if message == "" {
 			meta.RemoveStatusCondition(&service.Status.Conditions, conditionPublished)
 		} else if message != was {
-			const reason = "PortNotPublished"
 			meta.SetStatusCondition(&service.Status.Conditions, metav1.Condition{
-				Type: conditionPublished, Status: metav1.ConditionFalse, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(d.Now),
+				Type: conditionPublished, Status: metav1.ConditionFalse, Reason: reasonNotPublished, Message: message, LastTransitionTime: metav1.NewTime(d.Now),
 			})
-			events.Warning(d, service, reason, message)
+			events.Warning(d, service, reasonNotPublished, message)
 		}
 		d.Put(service, "its published address changed")
 	}

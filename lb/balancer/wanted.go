@@ -22,6 +22,8 @@ const (
 	listenerHTTPS = "ingress-https"
 )
 
+const tcp = string(corev1.ProtocolTCP)
+
 // apiDrain is short because watches never end by themselves, and their clients resume them.
 const apiDrain = 3 * time.Second
 
@@ -82,8 +84,14 @@ func want(r state.Reader, members []member, leaving map[string]time.Duration, dr
 	return wanted
 }
 
+func ingressListeners() []Listener {
+	return []Listener{
+		{Name: listenerHTTP, Protocol: tcp, Port: 80, TargetPort: 80},
+		{Name: listenerHTTPS, Protocol: tcp, Port: 443, TargetPort: 443, Opaque: true},
+	}
+}
+
 func listenersOf(r state.Reader) []Listener {
-	tcp := string(corev1.ProtocolTCP)
 	listeners := []Listener{{Name: listenerAPI, Protocol: tcp, Port: api.APIPort, TargetPort: api.APIPort, Opaque: true}}
 	created := map[string]time.Time{}
 	add := func(listener Listener, owner state.Object) {
@@ -98,8 +106,9 @@ func listenersOf(r state.Reader) []Listener {
 	}
 	if ingresses := state.List[*networkingv1.Ingress](r, ""); len(ingresses) > 0 {
 		oldest := slices.MinFunc(ingresses, func(a, b *networkingv1.Ingress) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-		add(Listener{Name: listenerHTTP, Protocol: tcp, Port: 80, TargetPort: 80}, oldest)
-		add(Listener{Name: listenerHTTPS, Protocol: tcp, Port: 443, TargetPort: 443, Opaque: true}, oldest)
+		for _, listener := range ingressListeners() {
+			add(listener, oldest)
+		}
 	}
 	slices.SortStableFunc(listeners, func(a, b Listener) int { return created[a.Name].Compare(created[b.Name]) })
 	return listeners
