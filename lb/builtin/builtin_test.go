@@ -10,13 +10,13 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/micro-cloud-node/mcn/lb/balancer"
 	"github.com/micro-cloud-node/mcn/mcn/api"
-	"github.com/micro-cloud-node/mcn/test/load"
 )
 
 var (
@@ -132,18 +132,36 @@ func TestNoRequestFailsWhileMCNsTakeTurns(t *testing.T) {
 	r := newRig(t, map[netip.Addr]http.HandlerFunc{mcnA: says("a"), mcnB: says("b")})
 	a, b := api.BalancerAttached, api.BalancerDraining
 	address, _ := r.converge(t, a, b)
-	stream := load.Start(load.Config{URL: "http://" + address, PerSecond: 1000, KeepAlive: true, NoRetry: true})
-	defer stream.Stop()
-	for turn := range 20 {
-		a, b = b, a
-		eventually(t, "one is drained", func() bool {
-			_, targets := r.converge(t, a, b)
-			succeeded, failed := stream.Counts()
-			return len(targets) == 1 && succeeded+failed > 20*turn
+	// Each client waits for its answer, so a busy machine slows the test and does not swamp it.
+	var fromA, fromB atomic.Int32
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	for range 8 {
+		ask := connect(t, address)
+		clients.Go(func() {
+			for ctx.Err() == nil {
+				switch got := ask(post); got {
+				case "a":
+					fromA.Add(1)
+				case "b":
+					fromB.Add(1)
+				default:
+					t.Errorf("a request got %q", got)
+					return
+				}
+			}
 		})
 	}
-	if result := stream.Stop(); result.Failed > 0 || len(result.Answers) != 2 {
-		t.Error(result, result.Answers)
+	staying, other := &fromA, &fromB
+	for range 20 {
+		a, b, staying, other = b, a, other, staying
+		before := staying.Load()
+		eventually(t, "one is drained and the other answers", func() bool {
+			_, targets := r.converge(t, a, b)
+			return t.Failed() || (len(targets) == 1 && staying.Load() > before+20)
+		})
 	}
 }
 
@@ -183,6 +201,24 @@ func TestClientOutlivesItsServersIdleConnection(t *testing.T) {
 	})
 	if second := ask(post); first != "a" || second != "a" {
 		t.Errorf("got %q and %q", first, second)
+	}
+}
+
+func TestARequestThatCannotBeRepeatedLeavesAnOldLink(t *testing.T) {
+	r := newRig(t, map[netip.Addr]http.HandlerFunc{mcnA: says("a"), mcnB: says("b")})
+	address, _ := r.converge(t, api.BalancerAttached, api.BalancerAttached)
+	ask := connect(t, address)
+	first := ask(post)
+	f := r.frontends["web"]
+	f.mu.Lock()
+	for _, target := range f.targets {
+		for l := range target.links {
+			l.opened = l.opened.Add(-linkLife)
+		}
+	}
+	f.mu.Unlock()
+	if got := first + ask(get) + ask(post); got != "aab" && got != "bba" {
+		t.Errorf("a POST, and then a GET and a POST on an old link, were answered by %q", got)
 	}
 }
 

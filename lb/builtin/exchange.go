@@ -2,7 +2,6 @@ package builtin
 
 import (
 	"bytes"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -36,10 +35,14 @@ func (e *exchange) between() bool {
 func (e *exchange) takeRepeatable() []byte {
 	request := e.repeatable
 	e.repeatable = nil
-	if e.opaque || !e.requests.idle() || len(e.methods) != 1 || !slices.Contains([]string{"GET", "HEAD"}, e.methods[0]) {
+	if e.opaque || !e.requests.idle() || len(e.methods) != 1 || !startsRepeatable(request) {
 		return nil
 	}
 	return request
+}
+
+func startsRepeatable(request []byte) bool {
+	return bytes.HasPrefix(request, []byte("GET ")) || bytes.HasPrefix(request, []byte("HEAD "))
 }
 
 func (e *exchange) request(data []byte) {

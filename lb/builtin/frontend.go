@@ -58,6 +58,7 @@ type link struct {
 	net.Conn
 	target  *target
 	session *session
+	opened  time.Time
 	// ended is closed when nothing more is read from the link.
 	ended chan struct{}
 	// release closes the link.
@@ -95,7 +96,9 @@ func (f *frontend) update(listener balancer.Listener) {
 		} else {
 			t.alive, t.end = context.WithCancel(f.alive)
 		}
-		if t.draining = wanted.State != api.BalancerAttached; t.draining {
+		// Idle sessions are told once. The others look for themselves, between two requests.
+		wasDraining := t.draining
+		if t.draining = wanted.State != api.BalancerAttached; t.draining && !wasDraining {
 			for l := range t.links {
 				go l.session.leaveIfDraining()
 			}
@@ -172,7 +175,7 @@ func (f *frontend) reserve(s *session, skip []*target) *link {
 		for range f.targets {
 			f.turn = (f.turn + 1) % len(f.targets)
 			if t := f.targets[f.turn]; !t.draining && t.failing == failing && !slices.Contains(skip, t) {
-				l := &link{target: t, session: s, ended: make(chan struct{})}
+				l := &link{target: t, session: s, opened: time.Now(), ended: make(chan struct{})}
 				t.links[l] = struct{}{}
 				return l
 			}

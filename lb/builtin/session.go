@@ -13,6 +13,9 @@ const (
 	bufferSize = 16 << 10
 	// linger is how long a keep-alive client is kept after its server closed between two requests.
 	linger = 30 * time.Second
+	// linkLife is how long a link takes requests that cannot be sent again. A link stays with its pod, and
+	// one that has left its Service is signalled two seconds later, so a quick request is never under way then.
+	linkLife = time.Second
 )
 
 // session is one client's connection. Bytes pass unchanged. While they read as
@@ -75,9 +78,21 @@ func (s *session) relink() (err error) {
 	return s.client.SetReadDeadline(time.Time{})
 }
 
+// outlived reports whether data starts a request that is too late for the link, and if so prepares the link's end. It needs mu.
+func (s *session) outlived(data []byte) bool {
+	if !s.exchange.between() || !s.exchange.answered || startsRepeatable(data) || time.Since(s.link.opened) < linkLife {
+		return false
+	}
+	// A plain close holds a local port for a minute, and a few hundred busy clients would use them all.
+	if conn, ok := s.link.Conn.(*net.TCPConn); ok {
+		_ = conn.SetLinger(0)
+	}
+	return true
+}
+
 func (s *session) forward(data []byte) error {
 	s.mu.Lock()
-	if s.link == nil {
+	if s.link == nil || s.mustLeave() || s.outlived(data) {
 		if err := s.relink(); err != nil {
 			s.mu.Unlock()
 			return err
@@ -160,10 +175,15 @@ func (s *session) linkEnded(l *link, cause error) {
 	}
 }
 
+// mustLeave reports whether the link is idle on a draining MCN. It needs mu.
+func (s *session) mustLeave() bool {
+	return s.exchange.between() && s.frontend.isDraining(s.link.target)
+}
+
 func (s *session) leaveIfDraining() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.over && s.link != nil && s.exchange.between() && s.frontend.isDraining(s.link.target) {
+	if !s.over && s.link != nil && s.mustLeave() {
 		_ = s.relink() // it has told the client
 	}
 }

@@ -43,7 +43,9 @@ const sniffing = `  tcp-request inspect-delay 200ms
   use_backend http:%s if { var(sess.http) -m bool }
 `
 
+// httpBackend gives each request a connection of its own, so that none goes to a pod that has left its Service.
 const httpBackend = `  mode http
+  option http-server-close
   http-reuse never
   retry-on conn-failure empty-response
   http-request disable-l7-retry unless METH_GET

@@ -1,14 +1,20 @@
 package haproxy
 
 import (
+	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"testing"
 
 	"github.com/micro-cloud-node/mcn/lb/balancer"
+	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
 func newBalancer(t *testing.T) *Balancer {
@@ -73,4 +79,60 @@ func TestASilentHAProxyIsNotReplaced(t *testing.T) {
 	if _, err := os.Stat(b.master.configFile()); err == nil {
 		t.Error("it wrote a configuration")
 	}
+}
+
+func TestAKeptConnectionIsNotTiedToOnePod(t *testing.T) {
+	b := newBalancer(t)
+	type requestsKey struct{}
+	mcn := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Context().Value(requestsKey{}).(*atomic.Int32).Add(1))
+	}))
+	mcn.Config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		return context.WithValue(ctx, requestsKey{}, new(atomic.Int32))
+	}
+	mcn.Start()
+	defer mcn.Close()
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = free.Close()
+	front, back := netip.MustParseAddrPort(free.Addr().String()), netip.MustParseAddrPort(mcn.Listener.Addr().String())
+	observed, err := b.Converge(t.Context(), balancer.Wanted{Listeners: []balancer.Listener{{
+		Name: "web", Protocol: "TCP", Port: front.Port(), TargetPort: back.Port(),
+		Targets: []balancer.Target{{Address: back.Addr(), State: api.BalancerAttached}},
+	}}})
+	if err != nil || observed.Listeners[0].Error != "" {
+		t.Fatal(observed, err)
+	}
+	// HAProxy takes a client that is slow to speak for one that does not speak HTTP, as any may be on a busy machine.
+	var got string
+	for range 5 {
+		if got = postTwice(t, front); got == "11" {
+			return
+		}
+	}
+	t.Errorf("the requests' places on their connections to the MCN are %s", got)
+}
+
+// postTwice returns the answers to two requests on one connection.
+func postTwice(t *testing.T, address netip.AddrPort) (answers string) {
+	t.Helper()
+	conn, err := net.Dial("tcp", address.String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	reader := bufio.NewReader(conn)
+	for range 2 {
+		fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n")
+		response, err := http.ReadResponse(reader, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		body, _ := io.ReadAll(response.Body)
+		_ = response.Body.Close()
+		answers += string(body)
+	}
+	return answers
 }
