@@ -1,9 +1,8 @@
 // Package limits refuses JSON and YAML that would cost too much to read:
-// too long, too deeply nested, or with aliases that expand too far.
+// too long, too deeply nested, with aliases that expand too far, or with huge quantities.
 package limits
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -61,11 +60,12 @@ func CheckJSON(data []byte) error {
 
 // CheckYAML parses the first document of a stream, without expanding its aliases, and checks the limits.
 func CheckYAML(data []byte) error {
-	if len(data) > MaxBytes {
-		return ErrTooLarge
+	text := string(data)
+	if err := SkimYAML(text); err != nil {
+		return err
 	}
 	var document yaml.Node
-	err := yaml.NewDecoder(bytes.NewReader(data)).Decode(&document)
+	err := yaml.NewDecoder(strings.NewReader(text)).Decode(&document)
 	switch {
 	case err == nil:
 		return CheckNode(&document)

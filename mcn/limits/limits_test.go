@@ -4,8 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
 )
 
 func nested(levels int, inside string) string {
@@ -56,6 +60,55 @@ func TestAliasesCountAsExpanded(t *testing.T) {
 	if err := CheckYAML([]byte("a: &a [*a]")); err == nil || !strings.Contains(err.Error(), "its own anchor") {
 		t.Errorf("a cycle gives %v", err)
 	}
+}
+
+func TestTooManyValuesAreRefusedUnparsed(t *testing.T) {
+	const head = "%YAML 1.1\n--- # it's\na: it's\n  \"long\nb: |\n  '\n\nc: [\"\\\"\", 'it''s', a#b]\nd: &d !!seq\n"
+	for _, form := range [][2]string{{"", "- 0\n"}, {"", "-\r"}, {"", "k:\n"}, {"", "? k\n"}, {"", "- k: |\n   x\n  l: 0\n"}, {" [", "0,"}, {" {", "k,\n"}} {
+		document := []byte(head + form[0] + strings.Repeat(form[1], (MaxBytes-1000)/len(form[1])))
+		var err error
+		if allocations := testing.AllocsPerRun(1, func() { err = CheckYAML(document) }); allocations > 1000 || !errors.Is(err, ErrTooManyValues) {
+			t.Errorf("%q: got %v after %.0f allocations", form, err, allocations)
+		}
+	}
+}
+
+func TestMarksInTextAreNoValues(t *testing.T) {
+	commas := strings.Repeat(",[", MaxValues)
+	for _, form := range []string{
+		"a: x@", "a: x\n  @", "a: '@'", "a: 'it''s\n  @'", `a: "\"@"`, "a: 1 # @", `["@"]`, "- a: |\n   x: y\n\n   @\n  b: 1", "a:\n  !!str >-\n @", "? |\n @\n: |\n @",
+	} {
+		if err := CheckYAML([]byte(strings.ReplaceAll(form, "@", commas))); err != nil {
+			t.Errorf("%q: %v", form, err)
+		}
+	}
+}
+
+func nodesIn(node *yaml.Node) int {
+	count := 1
+	for _, child := range node.Content {
+		count += nodesIn(child)
+	}
+	return count
+}
+
+// FuzzSkimYAML requires that no mark inside text is counted. A node has at most a mark before it and a bracket.
+func FuzzSkimYAML(f *testing.F) {
+	for _, seed := range []string{"a: |\n  ,,,,,,,,,,,,\nb: [c, {d: ',,,,,,,,,,'}]", "- a,,,,,,,,,\n  ,,,,,,,,,\n- &a \"\\\",,,,,,,,,\" #,,,,,,,,,"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		s := newSkimmer(text)
+		for s.at < len(s.text) {
+			s.token()
+		}
+		var document yaml.Node
+		decoder := yaml.NewDecoder(strings.NewReader(text))
+		whole := decoder.Decode(&document) == nil && errors.Is(decoder.Decode(new(yaml.Node)), io.EOF)
+		if ascii := len(text) == utf8.RuneCountInString(text) && utf8.ValidString(text); whole && ascii && s.values > 2*nodesIn(&document) {
+			t.Errorf("counted %d values in %d nodes", s.values, nodesIn(&document))
+		}
+	})
 }
 
 // depthOf measures valid JSON with the standard tokenizer.

@@ -52,6 +52,9 @@ func (d document) parse() ([]*yaml.Node, error) {
 }
 
 func (d document) parseYAML() ([]*yaml.Node, error) {
+	if err := limits.SkimYAML(d.text); err != nil {
+		return nil, err
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(d.text))
 	var root yaml.Node
 	err := decoder.Decode(&root)

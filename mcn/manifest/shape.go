@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/micro-cloud-node/mcn/mcn/limits"
 )
 
 // shapeCheck compares an object with its Go type. Unlike a decoder, it finds every unknown
@@ -86,14 +87,11 @@ func (s *shapeCheck) checkScalar(value any, t reflect.Type, path string) (wanted
 	return ""
 }
 
-// hugeExponent finds a quantity such as 1e999999999, which takes minutes to parse.
-var hugeExponent = regexp.MustCompile(`[eE][-+]?\d{4}|\d{100}`)
-
 func (s *shapeCheck) checkCustom(value any, t reflect.Type, path string) {
 	data, err := json.Marshal(value)
 	quantity := t == reflect.TypeFor[resource.Quantity]()
-	if err == nil && quantity && hugeExponent.Match(data) {
-		s.fail(path, "%.100s is out of range", data)
+	if err == nil && quantity && limits.HasHugeNumber(data) {
+		s.fail(path, "%.100s is out of range: %v", data, limits.ErrHugeQuantity)
 		return
 	}
 	if err == nil {

@@ -69,8 +69,8 @@ func (c *protobufCheck) message(data []byte, into reflect.Type) error {
 		if encoding == protowire.BytesType {
 			_, _, tagLength := protowire.ConsumeTag(data)
 			content, _ := protowire.ConsumeBytes(data[tagLength:])
-			if into == quantityType && hasHugeNumber(content) {
-				return errHugeQuantity
+			if into == quantityType && limits.HasHugeNumber(content) {
+				return limits.ErrHugeQuantity
 			}
 			if field := c.fieldsOf(into)[number]; field != nil {
 				if err := c.message(content, field); err != nil {

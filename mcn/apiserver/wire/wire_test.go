@@ -80,7 +80,7 @@ func TestHugeQuantitiesAreRefusedUnparsed(t *testing.T) {
 			bodies = append(bodies, Body{runtime.ContentTypeProtobuf, bytes.Replace(asProtobuf(pod), []byte(harmless), []byte(huge), 1)})
 		}
 		for _, body := range bodies {
-			if _, err := body.Decode(&corev1.Pod{}, podKind); err == nil || !strings.Contains(err.Error(), errHugeQuantity.Error()) {
+			if _, err := body.Decode(&corev1.Pod{}, podKind); err == nil || !strings.Contains(err.Error(), limits.ErrHugeQuantity.Error()) {
 				t.Errorf("%.20s as %s: got %v", huge, body.MediaType, err)
 			}
 		}
