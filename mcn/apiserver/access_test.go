@@ -1,11 +1,14 @@
 package apiserver
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 const (
@@ -124,4 +127,47 @@ func TestRequestedTokens(t *testing.T) {
 	f.expect(201, review, asked).has(`"authenticated":true`, "default:robot")
 	f.expect(200, "DELETE /api/v1/namespaces/default/secrets/anchor", "")
 	f.expect(201, review, asked).has("Secret is gone").lacks(`"authenticated":true`)
+}
+
+// Each route is tried with each method, so a new kind or subresource is covered as soon as it is served.
+func TestEveryRouteIsClosedUntilGranted(t *testing.T) {
+	f := newFixture(t)
+	robot := f.robot()
+	closedToViewers := []string{"secrets", "tokens", "credentials", "exec", "attach", "portforward", "token"}
+	for gv, endpoints := range f.server.catalog.endpoints {
+		for _, e := range endpoints {
+			if strings.HasPrefix(e.Resource, "selfsubject") {
+				continue
+			}
+			for _, path := range pathsOf(gv, e) {
+				f.expect(403, "GET "+path, "", robot)
+				if slices.Contains(closedToViewers, e.Resource) || slices.Contains(closedToViewers, e.subresource) {
+					f.expect(403, "GET "+path, "", asViewer)
+				}
+				for _, method := range []string{"POST ", "PUT ", "PATCH ", "DELETE "} {
+					f.expect(403, method+path, "", robot)
+					f.expect(403, method+path, "", asViewer)
+				}
+			}
+		}
+	}
+	for _, route := range []string{"tokens", "credentials", "backup", "recover", "keys/rotate", "images", "plan"} {
+		f.expect(403, "POST /farm/"+route, "", robot)
+		f.expect(403, "POST /farm/"+route, "", asViewer)
+	}
+}
+
+func pathsOf(gv schema.GroupVersion, e *endpoint) []string {
+	collection := "/apis/" + gv.String()
+	if gv.Group == "" {
+		collection = "/api/" + gv.Version
+	}
+	if e.namespaced {
+		collection += "/namespaces/default"
+	}
+	collection += "/" + e.Resource
+	if e.subresource != "" {
+		return []string{collection + "/x/" + e.subresource}
+	}
+	return []string{collection, collection + "/x"}
 }

@@ -62,13 +62,14 @@ type Server struct {
 	stopping context.Context
 	stop     context.CancelFunc
 	// stallTimeout is how long a client may leave a response unread before it is dropped.
-	stallTimeout   time.Duration
-	bookmarkPeriod time.Duration
+	stallTimeout time.Duration
+	// recheckPeriod is how often a watch or a stream looks for what no change announces, such as a token's expiry.
+	recheckPeriod time.Duration
 }
 
 // New returns a server that is not yet listening.
 func New(config Config) *Server {
-	s := &Server{config: config, stallTimeout: 15 * time.Second, bookmarkPeriod: time.Minute}
+	s := &Server{config: config, stallTimeout: 15 * time.Second, recheckPeriod: time.Minute}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.catalog = s.newCatalog()
 	return s

@@ -1,6 +1,10 @@
 package apiserver
 
 import (
+	"context"
+	"net/http"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -15,5 +19,36 @@ func (s *Server) stream(q *request) error {
 	}
 	ctx, cancel := s.untilStopped(q)
 	defer cancel()
-	return s.config.Streams.Serve(q.w, q.http.WithContext(ctx), pod.(*corev1.Pod), q.Subresource)
+	refused := make(chan bool, 1)
+	go func(again request) {
+		defer cancel()
+		refused <- s.awaitRefusal(ctx, &again)
+	}(request{Action: q.Action, http: q.http.Clone(ctx), view: q.view})
+	err = s.config.Streams.Serve(q.w, q.http.WithContext(ctx), pod.(*corev1.Pod), q.Subresource)
+	cancel()
+	if <-refused && err == nil {
+		panic(http.ErrAbortHandler) // half a log must not pass for a whole one
+	}
+	return err
+}
+
+// awaitRefusal returns true once a request would no longer be admitted, or false when the context ends.
+func (s *Server) awaitRefusal(ctx context.Context, q *request) bool {
+	ticker := time.NewTicker(s.recheckPeriod)
+	defer ticker.Stop()
+	for due := false; ; {
+		view, changed := s.config.Store.Watch()
+		due = due || view.Differs(q.view, accessKinds...)
+		if q.view = view; due && s.admit(q) != nil {
+			return true
+		}
+		select {
+		case <-changed:
+			due = false
+		case <-ticker.C:
+			due = true
+		case <-ctx.Done():
+			return false
+		}
+	}
 }

@@ -23,7 +23,7 @@ import (
 
 const longestWatch = time.Hour
 
-// accessKinds are those whose change can take a watcher's access away.
+// accessKinds are those whose change can take away the access of a watch or a stream.
 var accessKinds = []state.Object{
 	&api.Credential{}, &api.Token{}, &api.Member{}, &corev1.ServiceAccount{},
 	&rbacv1.Role{}, &rbacv1.RoleBinding{}, &rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{},
@@ -93,7 +93,7 @@ func (w *watcher) start() error {
 }
 
 func (w *watcher) follow(ctx context.Context) error {
-	ticker := time.NewTicker(w.server.bookmarkPeriod)
+	ticker := time.NewTicker(w.server.recheckPeriod)
 	defer ticker.Stop()
 	for {
 		changed, err := w.sendChanges()

@@ -100,7 +100,7 @@ func TestAWatchEndsWithItsCredential(t *testing.T) {
 func TestAQuietWatchGetsBookmarksUntilTheLeaderIsLost(t *testing.T) {
 	t.Parallel()
 	f := unstarted(t)
-	f.server.bookmarkPeriod = 10 * time.Millisecond
+	f.server.recheckPeriod = 10 * time.Millisecond
 	marked, plain := f.start().watch("labelSelector=on&allowWatchBookmarks=true"), f.watch("labelSelector=on")
 	marked.next("BOOKMARK", `"resourceVersion":"`+f.revision()+`"`)
 	f.ledger.Leaderless.Store(true)
