@@ -14,6 +14,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
@@ -95,6 +98,26 @@ func TestEachFailureIsOneClearLine(t *testing.T) {
 	for want, args := range cases {
 		if code, stdout, stderr := run(t, args...); code != 1 || stdout != "" || !strings.Contains(stderr, want) || strings.Count(stderr, "\n") != 1 {
 			t.Errorf("%q: exit %d with %q and %q, want %q", args, code, stdout, stderr, want)
+		}
+	}
+}
+
+// The server answers as the farm does to a writer who lacks the verb bind.
+func TestABindingMayComeWithItsRole(t *testing.T) {
+	kubeconfig := kubeconfigOf(t, httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/roles") {
+			body, _ := io.ReadAll(r.Body)
+			_, _ = w.Write(body)
+			return
+		}
+		w.WriteHeader(http.StatusNotFound)
+		_ = json.NewEncoder(w).Encode(apierrors.NewNotFound(rbacv1.Resource("roles"), "reader").ErrStatus)
+	})))
+	const head = "---\napiVersion: rbac.authorization.k8s.io/v1\nmetadata: {name: reader}\n"
+	const binding, role = head + "kind: RoleBinding\nroleRef: {kind: Role, name: reader}\n", head + "kind: Role\n"
+	for input, want := range map[string]int{binding + role: 0, binding: 1} {
+		if code, _, stderr := run(t, "apply", "--dry-run", "-f", writeFile(t, input), "--kubeconfig", kubeconfig); code != want {
+			t.Errorf("exit %d with %q, for:\n%s", code, stderr, input)
 		}
 	}
 }

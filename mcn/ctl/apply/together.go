@@ -2,12 +2,14 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,7 +29,7 @@ type planned map[identity]bool
 func (a *Applier) findPlanned(ctx context.Context, objects []*manifest.Object) (planned, error) {
 	found := planned{}
 	for _, o := range objects {
-		if !slices.Contains([]string{"Namespace", "ServiceAccount", "PriorityClass"}, o.GetKind()) {
+		if !slices.Contains([]string{"Namespace", "ServiceAccount", "PriorityClass", "Role", "ClusterRole"}, o.GetKind()) {
 			continue
 		}
 		err := a.Farm.Get(ctx, client.Path(o.Kind, o.GetNamespace(), o.GetName()), nil)
@@ -65,6 +67,22 @@ func (p planned) standIn(o *manifest.Object) (object *unstructured.Unstructured,
 		differs = true
 	}
 	return object, differs
+}
+
+// awaitsRole reports whether a binding was refused only because its role is yet to be made.
+// The farm looks for the role unless the writer may bind any.
+func (p planned) awaitsRole(o *manifest.Object, err error) bool {
+	kind, _, _ := unstructured.NestedString(o.Object, "roleRef", "kind")
+	name, _, _ := unstructured.NestedString(o.Object, "roleRef", "name")
+	role := identity{kind: kind, name: name}
+	if kind == "Role" {
+		role.namespace = o.GetNamespace()
+	}
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !p[role] || !apierrors.IsNotFound(err) {
+		return false
+	}
+	return refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Group == rbacv1.GroupName
 }
 
 // clashes finds objects of one input that want the same port, address or route. The farm checks each alone, and cannot.

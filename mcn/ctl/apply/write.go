@@ -41,6 +41,9 @@ func (w write) run(ctx context.Context) (Result, error) {
 	err := w.Farm.Get(ctx, w.path(), live)
 	if apierrors.IsNotFound(err) {
 		stored, err := w.create(ctx)
+		if w.planned.awaitsRole(w.object, err) {
+			stored, err = &w.object.Unstructured, nil
+		}
 		return Result{w.object, Created, stored}, err
 	} else if err != nil {
 		return Result{}, err
