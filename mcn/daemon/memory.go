@@ -6,13 +6,20 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
 // By default Go lets the heap double between collections. The ledger's copy
 // is most of a large heap and seldom changes, so far less room than that will do.
 const (
-	heapHeadroom   = 12 << 20
-	leastGCPercent = 20
+	heapHeadroom   = 8 << 20
+	leastGCPercent = 10
+)
+
+// The runtime keeps what a burst of work has freed. A large heap gives it back once no collection has been needed for a while.
+const (
+	largeHeap = 32 << 20
+	quietTime = time.Second
 )
 
 func wireMemory(n *node) error {
@@ -24,7 +31,11 @@ func wireMemory(n *node) error {
 
 // fitHeadroom sets the collector's pace after each collection.
 func fitHeadroom(ctx context.Context) error {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	release := time.AfterFunc(quietTime, debug.FreeOSMemory)
+	release.Stop()
+	defer release.Stop()
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/cycles/automatic:gc-cycles"}, {Name: "/gc/heap/allocs:bytes"}}
+	var cycles, allocated uint64
 	for {
 		collected := make(chan struct{})
 		runtime.AddCleanup(new(*int), func(c chan struct{}) { close(c) }, collected)
@@ -33,8 +44,13 @@ func fitHeadroom(ctx context.Context) error {
 			return nil
 		case <-collected:
 		}
-		metrics.Read(live)
-		percent := 100 * heapHeadroom / max(live[0].Value.Uint64(), heapHeadroom)
-		debug.SetGCPercent(max(int(percent), leastGCPercent))
+		metrics.Read(samples)
+		live := samples[0].Value.Uint64()
+		debug.SetGCPercent(max(int(100*heapHeadroom/max(live, heapHeadroom)), leastGCPercent))
+		// Neither a release's own collection nor an idle daemon's periodic one calls for a release.
+		if live > largeHeap && samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+heapHeadroom/2 {
+			release.Reset(quietTime)
+		}
+		cycles, allocated = samples[1].Value.Uint64(), samples[2].Value.Uint64()
 	}
 }

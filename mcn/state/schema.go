@@ -24,8 +24,8 @@ type Type struct {
 	// Resource is the plural name. With the group it names the ledger's bucket, so it never changes.
 	Resource string
 	New      func() Object
-	// Cold kinds stay encoded in memory and are decoded on each read. It suits
-	// kinds that are large or many, and that no loop scans.
+	// Cold kinds stay encoded and compressed in memory, and are decoded on each read.
+	// It suits kinds that are large or many, and that no loop scans.
 	Cold bool
 	// Sealed kinds are encrypted in the ledger.
 	Sealed bool

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"strings"
 	"sync"
+	"unique"
 
 	"github.com/google/btree"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,7 +17,9 @@ type Entry struct {
 	typ      *Type
 	meta     metav1.Object
 	// encoded is set for an entry of a cold kind, whose meta is then only metadata.
-	encoded []byte
+	encoded packed
+	// shared keeps the object's long annotations where other entries can find them.
+	shared []unique.Handle[string]
 }
 
 func newEntry(t *Type, data []byte, revision uint64) (*Entry, error) {
@@ -26,13 +29,15 @@ func newEntry(t *Type, data []byte, revision uint64) (*Entry, error) {
 	}
 	entry := &Entry{key: KeyOf(obj), revision: revision, typ: t, meta: obj}
 	if t.Cold {
-		entry.encoded = data
+		entry.encoded = pack(data)
 		entry.meta = &metav1.ObjectMeta{
 			Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
 			ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(),
 			CreationTimestamp: obj.GetCreationTimestamp(), DeletionTimestamp: obj.GetDeletionTimestamp(),
 			OwnerReferences: obj.GetOwnerReferences(), Finalizers: obj.GetFinalizers(),
 		}
+	} else {
+		entry.shared = shareAnnotations(obj)
 	}
 	return entry, nil
 }
@@ -45,10 +50,10 @@ func (e *Entry) Meta() metav1.Object { return e.meta }
 
 // Object returns the whole object, which the caller must not change.
 func (e *Entry) Object() Object {
-	if e.encoded == nil {
+	if e.encoded.data == nil {
 		return e.meta.(Object)
 	}
-	obj, _ := e.typ.Decode(e.encoded, e.revision) // newEntry has decoded the same bytes
+	obj, _ := e.encoded.decode(e.typ, e.revision) // newEntry has decoded the same bytes
 	return obj
 }
 

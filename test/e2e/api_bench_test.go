@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -61,20 +63,17 @@ func BenchmarkAPIList1000(b *testing.B) {
 	}
 }
 
-// fillCollection pads each object with an annotation, so that it is served as 4 KiB.
+// fillCollection pads each object with random text, so that it is sent as 4 KiB. Defaults and field ownership come on top.
 func fillCollection(c *harness.Client, path, fields string) error {
-	object := func(i int, padding int64) string {
-		return fmt.Sprintf(`{"metadata":{"name":"o%04d","annotations":{"note":%q}},%s}`, i, strings.Repeat("x", int(padding)), fields)
-	}
-	unpadded, err := answerSize(c, http.MethodPost, path+"?dryRun=All", object(0, 0))
-	if err != nil {
-		return err
-	}
+	const size, form = 4096, `{"metadata":{"name":"o%04d","annotations":{"note":%q}},%s}`
+	padding := size - len(fmt.Sprintf(form, 0, "", fields))
 	var writers errgroup.Group
 	writers.SetLimit(4)
 	for i := range 1000 {
 		writers.Go(func() error {
-			_, err := answerSize(c, http.MethodPost, path, object(i, 4096-unpadded))
+			noise := make([]byte, size)
+			_, _ = rand.Read(noise) // it cannot fail
+			_, err := answerSize(c, http.MethodPost, path, fmt.Sprintf(form, i, base64.StdEncoding.EncodeToString(noise)[:padding], fields))
 			return err
 		})
 	}

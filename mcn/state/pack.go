@@ -1,0 +1,69 @@
+package state
+
+import (
+	"bytes"
+	"sync"
+	"unique"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// worthPacking is the size below which compressing or sharing saves too little.
+const worthPacking = 1 << 10
+
+// The options are constants, so neither can fail.
+var (
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(64<<10), zstd.WithLowerEncoderMem(true), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderCRC(false))
+		return encoder
+	})
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
+		decoder, _ := zstd.NewReader(nil)
+		return decoder
+	})
+)
+
+// packed is a stored value as memory holds it. It never reaches a disk or a peer.
+type packed struct {
+	data       []byte
+	compressed bool
+}
+
+func pack(value []byte) packed {
+	if len(value) >= worthPacking {
+		if data := compressor().EncodeAll(value, nil); len(data) < len(value)-len(value)/8 {
+			return packed{bytes.Clone(data), true} // the copy has no spare capacity
+		}
+	}
+	return packed{data: value}
+}
+
+// scratch spares a list one buffer of garbage for each object. Decoding copies all that it keeps.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+func (p packed) decode(t *Type, revision uint64) (Object, error) {
+	if !p.compressed {
+		return t.Decode(p.data, revision)
+	}
+	buffer := scratch.Get().(*[]byte)
+	defer scratch.Put(buffer)
+	var err error
+	if *buffer, err = decompressor().DecodeAll(p.data, (*buffer)[:0]); err != nil {
+		return nil, err
+	}
+	return t.Decode(*buffer, revision)
+}
+
+// shareAnnotations keeps one copy of each long annotation, which workloads hand down to
+// their ReplicaSets and pods. A copy can be found again for as long as its handle is held.
+func shareAnnotations(obj Object) (handles []unique.Handle[string]) {
+	annotations := obj.GetAnnotations()
+	for key, value := range annotations {
+		if len(value) >= worthPacking {
+			handle := unique.Make(value)
+			annotations[key], handles = handle.Value(), append(handles, handle)
+		}
+	}
+	return handles
+}
