@@ -3,7 +3,11 @@ package limits
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"reflect"
 	"regexp"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // Quantities have arbitrary precision, so parsing or comparing one such as 1e999999999 takes hours.
@@ -26,4 +30,22 @@ func HasHugeNumber(data []byte) bool {
 		}
 	}
 	return false
+}
+
+// CheckQuantities refuses JSON that has a huge number where an object's type has a quantity.
+func CheckQuantities(data []byte, into reflect.Type) error { return checkQuantities("", data, into) }
+
+func checkQuantities(path string, data []byte, into reflect.Type) error {
+	if !HasHugeNumber(data) {
+		return nil
+	}
+	if into == reflect.TypeFor[resource.Quantity]() || into == reflect.TypeFor[*resource.Quantity]() {
+		return fmt.Errorf("%s: %w", path[1:], ErrHugeQuantity)
+	}
+	for _, part := range PartsOf(data, into) {
+		if err := checkQuantities(path+part.Step, part.Data, part.Into); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package forecast
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
+	"github.com/micro-cloud-node/mcn/mcn/limits"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -89,7 +91,11 @@ func decode(manifest []byte) (state.Object, error) {
 				continue
 			}
 			obj := version.New()
-			if err := kjson.Unmarshal(manifest, obj); err != nil {
+			err := limits.CheckQuantities(manifest, reflect.TypeOf(obj))
+			if err == nil {
+				err = kjson.Unmarshal(manifest, obj)
+			}
+			if err != nil {
 				return nil, apierrors.NewBadRequest(fmt.Sprintf("%s %s is malformed: %v", head.Kind, obj.GetName(), err))
 			}
 			return version.ToStored(obj), nil

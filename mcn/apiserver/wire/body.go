@@ -137,7 +137,7 @@ func decodeJSON(data []byte, into runtime.Object) (faults []error, err error) {
 	if err := limits.CheckJSON(data); err != nil {
 		return nil, err
 	}
-	if err = checkQuantities("", data, reflect.TypeOf(into)); err == nil {
+	if err = limits.CheckQuantities(data, reflect.TypeOf(into)); err == nil {
 		if faults, err = kjson.UnmarshalStrict(data, into); err == nil {
 			return faults, nil
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -69,7 +70,7 @@ func (c *protobufCheck) message(data []byte, into reflect.Type) error {
 		if encoding == protowire.BytesType {
 			_, _, tagLength := protowire.ConsumeTag(data)
 			content, _ := protowire.ConsumeBytes(data[tagLength:])
-			if into == quantityType && limits.HasHugeNumber(content) {
+			if into == reflect.TypeFor[resource.Quantity]() && limits.HasHugeNumber(content) {
 				return limits.ErrHugeQuantity
 			}
 			if field := c.fieldsOf(into)[number]; field != nil {
