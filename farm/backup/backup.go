@@ -12,7 +12,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/trust"
 )
 
-// PendingFile, in a data folder with no identity, is a backup for mcnd to restore at its next start.
+// PendingFile is a backup in a data folder with no identity, for mcnd to restore at its next start.
 const PendingFile = "restore"
 
 const (

@@ -1,10 +1,11 @@
 package api
 
 const (
-	// IngressClassName and IngressController name the built-in ingress, which serves every other class too.
-	IngressClassName  = "mcn"
+	// IngressClassName is the class of the built-in ingress, which serves every other class too.
+	IngressClassName = "mcn"
+	// IngressController names the built-in ingress in an IngressClass.
 	IngressController = "mcn.io/ingress"
-	// AnnotationHTTPSRedirect, set to "true" on an Ingress, sends plain requests for its paths to HTTPS.
+	// AnnotationHTTPSRedirect sends plain requests for an Ingress's paths to HTTPS, when it is "true".
 	AnnotationHTTPSRedirect = "mcn.io/https-redirect"
 	// AnnotationACME marks a Secret that the farm obtained, and renews. Its value is the issuer's directory.
 	AnnotationACME = "mcn.io/acme"
