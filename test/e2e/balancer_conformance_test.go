@@ -206,7 +206,8 @@ func (s *balancerSuite) drains(t *testing.T) {
 
 func (s *balancerSuite) movesKeepAlive(t *testing.T) {
 	s.settle(t, balancerBoth, s.web(balancerBoth))
-	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, NoRetry: true})
+	// With several connections the client opens spare ones. Those say nothing, so they are not known to be HTTP, and hold a drain.
+	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, Connections: 1, NoRetry: true})
 	for turn, stays := range []string{"a", "b", "a", "b"} {
 		targets := balancerTargets{"a": api.BalancerDraining, "b": api.BalancerDraining}
 		targets[stays] = api.BalancerAttached

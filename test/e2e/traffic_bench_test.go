@@ -103,6 +103,8 @@ func BenchmarkTrafficChangeAmong2000Services(b *testing.B) {
 	var times []float64
 	for b.Loop() {
 		for _, pod := range slices.Repeat([]string{"one", "two"}, 10) {
+			// The last change's after-work, such as clearing UDP flows, is not part of this one.
+			time.Sleep(250 * time.Millisecond)
 			began := time.Now()
 			trafficSelect(b, c, pod)
 			for got := ""; got != pod; {
