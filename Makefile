@@ -1,8 +1,8 @@
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
-# Tests make namespaces and cgroups, so their binaries run as root. They are built as the user.
-GO_TEST := MCN_BUILT=1 go test -count=1 -exec '$(CURDIR)/scripts/as-root'
+# Tests make namespaces and cgroups, so their binaries run as root. They are built as the user. Vet is part of lint.
+GO_TEST := MCN_BUILT=1 go test -vet=off -count=1 -exec '$(CURDIR)/scripts/as-root'
 UNITS = $(filter-out %/test/e2e,$(shell go list ./...))
 
 .NOTPARALLEL:

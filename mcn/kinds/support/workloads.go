@@ -72,6 +72,8 @@ func (w *warnings) resources(path *field.Path, list corev1.ResourceList) {
 			if whole := quantity.DeepCopy(); !whole.RoundUp(0) {
 				w.add(at, fmt.Sprintf("fractional byte value %q is invalid, must be an integer", quantity.String()))
 			}
+		case name == api.ResourceUnits:
+			w.ignore(true, at, "set the annotation "+api.AnnotationWeight+" instead")
 		case strings.Contains(string(name), "/"):
 			w.add(at, "the pod waits for an MCN that has this resource, and no device is handed to it")
 		default:
