@@ -60,8 +60,9 @@ func (w *worker) ensureSandbox(ctx context.Context) (*sandbox, *obstacle) {
 // awaitTurn holds back a pod that has not yet run since the machine booted, until it is safe to run.
 func (r *runner) awaitTurn(ctx context.Context) bool {
 	w, pod := r.w, r.w.current()
+	wanted := func() bool { return ctx.Err() == nil && w.stopping.Err() == nil }
 	if _, err := os.Stat(w.folders.memory); err == nil {
-		return true
+		return wanted()
 	}
 	for _, other := range w.k.allWorkers() {
 		if earlier := other.current(); other != w && earlier.Namespace == pod.Namespace && earlier.Name == pod.Name && other.stopping.Err() != nil {
@@ -79,7 +80,7 @@ func (r *runner) awaitTurn(ctx context.Context) bool {
 			await(ctx, w.k.settled)
 		}
 	}
-	return ctx.Err() == nil && w.stopping.Err() == nil
+	return wanted()
 }
 
 func (w *worker) makeSandbox(ctx context.Context, pod *corev1.Pod) (*sandbox, error) {
