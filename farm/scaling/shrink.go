@@ -22,6 +22,9 @@ func (p *pass) shrink() (changed bool) {
 	unsettled := p.unsettled()
 	// An MCN that is found spare stays emptied on the board, so the next is judged without it.
 	var spare []*machine
+	// One that is newly spare is dated after those that already were, so that the next pass judges
+	// them in the same order. In another order it may not be spare, and the passes would never agree.
+	since := stamp(p.d.Now.Add(time.Second - 1))
 	for _, m := range candidates {
 		keep := cmp.Or(p.notRetirable(m), unsettled)
 		if keep == "" {
@@ -33,7 +36,9 @@ func (p *pass) shrink() (changed bool) {
 		}
 		spare = append(spare, m)
 		if m.status.SpareSince == nil {
-			m.status.SpareSince = new(stamp(p.d.Now.Add(time.Second - 1)))
+			m.status.SpareSince = new(since)
+		} else if !m.status.SpareSince.Before(&since) {
+			since = stamp(m.status.SpareSince.Add(time.Second))
 		}
 		delay := p.spec.ScaleDownDelay.Duration
 		// At least a second passes, so that no plan both starts and cancels a drain.
