@@ -16,11 +16,8 @@ const (
 	leastGCPercent = 10
 )
 
-// The runtime keeps what a burst of work has freed. A large heap gives it back once no collection has been needed for a while.
-const (
-	largeHeap = 32 << 20
-	quietTime = time.Second
-)
+// quietTime is how long after the last collection the daemon gives back what a burst of work has freed, which the runtime would keep.
+const quietTime = time.Second
 
 func wireMemory(n *node) error {
 	if os.Getenv("GOGC") == "" {
@@ -48,7 +45,7 @@ func fitHeadroom(ctx context.Context) error {
 		live := samples[0].Value.Uint64()
 		debug.SetGCPercent(max(int(100*heapHeadroom/max(live, heapHeadroom)), leastGCPercent))
 		// Neither a release's own collection nor an idle daemon's periodic one calls for a release.
-		if live > largeHeap && samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+heapHeadroom/2 {
+		if samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+heapHeadroom/2 {
 			release.Reset(quietTime)
 		}
 		cycles, allocated = samples[1].Value.Uint64(), samples[2].Value.Uint64()

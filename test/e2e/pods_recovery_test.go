@@ -204,7 +204,7 @@ func TestPodsOfShortJobsLeakNothing(t *testing.T) {
 	}
 	harness.Eventually(t, "the daemon's memory to return to its idle level", func() error {
 		now := podsDaemonMegabytes(t, h)
-		return harness.Expect(now <= idle+16, "it has %d MB, and had %d", now, idle)
+		return harness.Expect(now <= idle+8, "it has %d MB, and had %d", now, idle)
 	})
 	t.Logf("mcnd's own memory: %d MB before, %d MB after %d Jobs", idle, podsDaemonMegabytes(t, h), total)
 }
