@@ -1,12 +1,16 @@
 export CGO_ENABLED := 0
+# A new machine compiles everything, so it is spared debug tables, and the optimising of two very large cloud SDKs
+# whose programs only wait for the network. Every tool gets the same flags, and so shares one build cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false \
+	'-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-dwarf=false -N -l' '-gcflags=google.golang.org/api/compute/...=-dwarf=false -N -l'
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 # Tests make namespaces and cgroups, so their binaries run as root. They are built as the user. Vet is part of lint.
-GO_TEST := MCN_BUILT=1 go test -vet=off -count=1 -exec '$(CURDIR)/scripts/as-root'
+GO_TEST := MCN_BUILT=1 go test -ldflags=-s -vet=off -count=1 -exec '$(CURDIR)/scripts/as-root'
 UNITS = $(filter-out %/test/e2e,$(shell go list ./...))
 
 .NOTPARALLEL:
-.PHONY: build demo test lint unit e2e bench clean
+.PHONY: build demo test lint unit e2e long bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -32,7 +36,11 @@ unit: build
 # Most of an end-to-end test is waiting, so more of them run at once than there are cores.
 e2e: build
 	@scripts/install test
-	$(GO_TEST) -timeout 20m -parallel 4 -run '$(RUN)' ./test/e2e
+	$(GO_TEST) -timeout 20m -parallel 4 -run '$(RUN)' -skip '^TestLong' ./test/e2e
+
+long: build
+	@scripts/install test
+	$(GO_TEST) -timeout 60m -parallel 2 -run '^TestLong$(RUN)' ./test/e2e
 
 bench: build
 	@scripts/install bench
