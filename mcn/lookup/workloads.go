@@ -20,7 +20,7 @@ func ControllerKind(obj metav1.Object) string {
 // UsesClaims reports whether pods of a spec mount a persistent volume.
 func UsesClaims(spec *corev1.PodSpec) bool {
 	for i := range spec.Volumes {
-		if volume := &spec.Volumes[i]; volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
+		if Persistent(&spec.Volumes[i]) {
 			return true
 		}
 	}

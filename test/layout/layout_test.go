@@ -54,8 +54,8 @@ var layers = []struct {
 	name    string
 	folders []string
 }{
-	{"object types", []string{"mcn/api", "mcn/journal", "mcn/state", "mcn/lookup"}},
-	{"pure packages", []string{"weights", "mcn/kinds", "mcn/registry", "mcn/events", "mcn/limits", "mcn/workloads", "lb/endpoints"}},
+	{"object types", []string{"mcn/api", "mcn/journal", "mcn/state", "mcn/lookup", "mcn/claims"}},
+	{"pure packages", []string{"weights", "mcn/kinds", "mcn/registry", "mcn/events", "mcn/limits", "mcn/workloads", "lb/endpoints", "storage/binding"}},
 	{"loops and adapters", []string{"farm", "lb", "storage", "mcn"}},
 	{"wiring", []string{"mcn/daemon", "mcn/ctl", "mcn/dev"}},
 	{"programs", []string{"cmd", "examples", "test", "scripts", "packaging"}},

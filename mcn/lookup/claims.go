@@ -1,0 +1,19 @@
+package lookup
+
+import corev1 "k8s.io/api/core/v1"
+
+// Persistent reports whether a pod's volume comes from a claim.
+func Persistent(volume *corev1.Volume) bool {
+	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil
+}
+
+// ClaimName names the claim, in the pod's namespace, behind a Persistent volume. It is empty while the pod has been given none.
+func ClaimName(pod *corev1.Pod, volume *corev1.Volume) string {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		return volume.PersistentVolumeClaim.ClaimName
+	case volume.Ephemeral != nil:
+		return pod.Name + "-" + volume.Name
+	}
+	return ""
+}

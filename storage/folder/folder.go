@@ -1,0 +1,139 @@
+// Package folder keeps the copies of local volumes on one machine. A copy is ROOT/FOLDER/data, which pods
+// mount, and beside it the marker volume.json, which is written last and says that the data is whole.
+package folder
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/atomicfile"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+)
+
+const (
+	markerVersion = 1
+	markerName    = "volume.json"
+	dataName      = "data"
+)
+
+type marker struct {
+	Version int `json:"version"`
+	// Handle is the volume's spec.csi.volumeHandle, which cannot change.
+	Handle string `json:"handle"`
+	Folder string `json:"folder"`
+	// Claim is for whoever finds the folder with no ledger to ask.
+	Claim string `json:"claim,omitempty"`
+}
+
+// Root is the folder "volumes" in the data folder.
+type Root string
+
+// dir refuses a name that claims.NewFolder cannot have made: names come from annotations, and must not lead elsewhere.
+func (r Root) dir(folder string) (string, error) {
+	if folder == "" || strings.Trim(folder, "0123456789abcdefghijklmnopqrstuvwxyz-") != "" {
+		return "", fmt.Errorf("%q is not the name of a volume's folder", folder)
+	}
+	return filepath.Join(string(r), folder), nil
+}
+
+// Begin returns the data folder of a copy that is being made, which it creates if need be. The copy counts for nothing until Seal.
+func (r Root) Begin(folder string) (data string, err error) {
+	dir, err := r.dir(folder)
+	if err != nil {
+		return "", err
+	}
+	data = filepath.Join(dir, dataName)
+	if _, err := os.Lstat(data); !errors.Is(err, fs.ErrNotExist) {
+		return data, err
+	}
+	if err := os.MkdirAll(data, 0o700); err != nil {
+		return "", err
+	}
+	// Containers run as any user. The folders above keep the machine's own users out.
+	return data, os.Chmod(data, 0o777)
+}
+
+// Seal marks a copy as the whole of a volume. The caller has flushed whatever it put in the data folder.
+func (r Root) Seal(volume *corev1.PersistentVolume, folder string) error {
+	dir, err := r.dir(folder)
+	if err != nil {
+		return err
+	}
+	mark := marker{Version: markerVersion, Handle: volume.Spec.CSI.VolumeHandle, Folder: folder}
+	if ref := volume.Spec.ClaimRef; ref != nil {
+		mark.Claim = ref.Namespace + "/" + ref.Name
+	}
+	text, err := json.Marshal(mark)
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(filepath.Join(dir, markerName), text, 0o600); err != nil {
+		return err
+	}
+	return errors.Join(flush(filepath.Join(dir, dataName)), flush(string(r)), flush(filepath.Dir(string(r))))
+}
+
+func flush(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+// Open returns the data folder of a sealed copy of the volume. It never creates anything.
+func (r Root) Open(volume *corev1.PersistentVolume, folder string) (data string, err error) {
+	dir, err := r.dir(folder)
+	if err != nil {
+		return "", err
+	}
+	text, err := os.ReadFile(filepath.Join(dir, markerName))
+	if err != nil {
+		return "", err
+	}
+	var mark marker
+	switch err := json.Unmarshal(text, &mark); {
+	case err != nil:
+		return "", fmt.Errorf("read %s in %s: %w", markerName, dir, err)
+	case mark.Version != markerVersion:
+		return "", fmt.Errorf("%s has the format %d, and this release knows only %d", dir, mark.Version, markerVersion)
+	case mark.Handle != volume.Spec.CSI.VolumeHandle || mark.Folder != folder:
+		return "", fmt.Errorf("%s holds another volume's data", dir)
+	}
+	data = filepath.Join(dir, dataName)
+	_, err = os.Stat(data)
+	return data, err
+}
+
+// Remove deletes a copy. The marker goes first, so that a copy that is half deleted cannot be opened.
+func (r Root) Remove(folder string) error {
+	dir, err := r.dir(folder)
+	if err != nil {
+		return err
+	}
+	if err = os.Remove(filepath.Join(dir, markerName)); err == nil {
+		err = flush(dir)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+// Space measures the file system. What is reserved for root is not free.
+func (r Root) Space() (claims.Space, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(string(r), &stat); err != nil {
+		return claims.Space{}, fmt.Errorf("measure %s: %w", r, err)
+	}
+	return claims.Space{Free: int64(stat.Bavail) * stat.Bsize, Total: int64(stat.Blocks) * stat.Bsize}, nil
+}
