@@ -24,9 +24,9 @@ func markDraining(node *corev1.Node) bool {
 	return changed
 }
 
-func (p *pass) startDrain(m *machine, reason string) {
+func (p *pass) startDrain(m *machine, cause api.DrainCause, reason string) {
 	m.status.Phase, m.status.Message, m.status.SpareSince = api.MachineDraining, reason, nil
-	m.status.Cordoned = !m.node.Spec.Unschedulable
+	m.status.DrainCause, m.status.Cordoned = cause, !m.node.Spec.Unschedulable
 	editNode(p.d, m.node.Name, reason, markDraining)
 	p.decide(api.ActionRetire, m.Name, reason)
 }
@@ -77,6 +77,7 @@ func (p *pass) cancelDrain(m *machine, reason string) {
 		return true
 	})
 	m.status.Phase, m.status.Message, m.status.Cordoned, m.status.Excluded = api.MachineRunning, reason, false, false
+	m.status.DrainCause = ""
 	p.decide(api.ActionKeep, m.Name, reason)
 }
 

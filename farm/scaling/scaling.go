@@ -17,6 +17,7 @@ import (
 // Planners go after those that make pods, so that a pod is placed in the commit that creates it.
 func Planners() []state.Planner {
 	return []state.Planner{
+		{Name: "org", Plan: planOrg},
 		{Name: "units", Plan: planUnits},
 		{Name: "placement", Plan: planPlacement, Last: true},
 		{Name: "scaling", Plan: planScaling, Last: true},

@@ -43,7 +43,7 @@ func (p *pass) shrink() (changed bool) {
 		delay := p.spec.ScaleDownDelay.Duration
 		// At least a second passes, so that no plan both starts and cancels a drain.
 		if end := m.status.SpareSince.Add(max(delay, time.Second)); p.due(end) {
-			p.startDrain(m, fmt.Sprintf("for %s the other MCNs have had room for its pods under %d%% of their capacity", delay, *p.spec.ScaleDownPercent))
+			p.startDrain(m, api.DrainSpare, fmt.Sprintf("for %s the other MCNs have had room for its pods under %d%% of their capacity", delay, *p.spec.ScaleDownPercent))
 			changed = true
 		} else {
 			m.status.Message = "it is spare, and will be retired at " + end.UTC().Format(time.RFC3339)
@@ -135,7 +135,7 @@ func (p *pass) drainSurplus(candidates []*machine) (changed bool) {
 			}
 			continue
 		}
-		p.startDrain(m, surplusReason(m))
+		p.startDrain(m, api.DrainSurplus, surplusReason(m))
 		p.resize(m.set, func(size *headcount) { size.staying-- })
 		m.node.Leaving, changed = true, true
 	}

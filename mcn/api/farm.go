@@ -49,6 +49,8 @@ type FarmSpec struct {
 	JoinTimeout *metav1.Duration `json:"joinTimeout,omitempty"`
 	// MaxNodes is the most MCNs that the farm grows to.
 	MaxNodes *int32 `json:"maxNodes,omitempty"`
+	// Org is the UUID of the organisation that owns the farm. The farm makes one up if none is set.
+	Org string `json:"org,omitempty"`
 	// Paused stops all launching and retiring.
 	Paused bool `json:"paused"`
 	// Cloud launches machines. Without one the farm keeps the MCNs that were joined by hand.

@@ -43,6 +43,24 @@ const (
 	MachineRetired MachinePhase = "Retired"
 )
 
+// DrainCause is why a machine is drained.
+type DrainCause string
+
+// The causes of a drain.
+const (
+	// DrainSpare is the farm's own scale-down.
+	DrainSpare DrainCause = "Spare"
+	// DrainSurplus follows a lowered count or max, or the deletion of the NodeSet.
+	DrainSurplus DrainCause = "Surplus"
+	// DrainMigration moves the work to another NodeSet.
+	DrainMigration DrainCause = "Migration"
+	// DrainInterruption follows the cloud's notice that it will take the machine back. Nothing cancels it.
+	DrainInterruption DrainCause = "Interruption"
+)
+
+// Commanded reports whether the drain was asked of the farm, and not its own choice.
+func (c DrainCause) Commanded() bool { return c != "" && c != DrainSpare }
+
 // MachineStatus is what became of a launch.
 type MachineStatus struct {
 	Phase MachinePhase `json:"phase,omitempty"`
@@ -50,6 +68,10 @@ type MachineStatus struct {
 	MemberID string `json:"memberID,omitempty"`
 	// ProviderID is the cloud's name for the machine, once the cloud has confirmed it.
 	ProviderID string `json:"providerID,omitempty"`
+	// Zone is where the cloud put the machine, if it said.
+	Zone string `json:"zone,omitempty"`
+	// DrainCause is set from the start of a drain, unless that is cancelled.
+	DrainCause DrainCause `json:"drainCause,omitempty"`
 	// Message says what the machine waits for, what keeps it in the farm, or why it was retired.
 	Message string `json:"message,omitempty"`
 	// Error is why the last call to launch or terminate it failed.

@@ -30,6 +30,10 @@ type NodeSetSpec struct {
 	Min *int32 `json:"min,omitempty"`
 	// Max is the most machines that autoscaling grows to.
 	Max *int32 `json:"max,omitempty"`
+	// Launch, when false, keeps the farm from buying machines for the set. Its status then says what it would buy.
+	Launch *bool `json:"launch,omitempty"`
+	// Auxiliary sets take the pods of kube-system and those annotated mcn.io/auxiliary: "true", and no others.
+	Auxiliary bool `json:"auxiliary,omitempty"`
 	// Template describes the machines.
 	Template NodeTemplate `json:"template,omitzero"`
 }
@@ -52,6 +56,12 @@ type NodeSetStatus struct {
 	Ready int32 `json:"ready"`
 	// Message says what holds the set back.
 	Message string `json:"message,omitempty"`
+	// Adopted is the number of its MCNs that the farm did not launch, and never terminates.
+	Adopted int32 `json:"adopted,omitempty"`
+	// WouldLaunch is the number of machines that the farm would launch now if spec.launch were not false.
+	WouldLaunch int32 `json:"wouldLaunch,omitempty"`
+	// Migration is set while the set has the annotation mcn.io/migrate-to.
+	Migration *Migration `json:"migration,omitempty"`
 	// AppliedCount is the last spec.count that autoscaling started from.
 	AppliedCount *int32 `json:"appliedCount,omitempty"`
 	// Offering is the set's type of machine, as the cloud describes it.
@@ -60,6 +70,18 @@ type NodeSetStatus struct {
 	Capacity corev1.ResourceList `json:"capacity,omitempty"`
 	// Backoff is set after a launch has failed.
 	Backoff *Backoff `json:"backoff,omitempty"`
+}
+
+// Migration is how far a NodeSet has come in handing its work to another.
+type Migration struct {
+	// To names the NodeSet that takes the work.
+	To string `json:"to"`
+	// Left is the number of MCNs that still have to be emptied or terminated.
+	Left int32 `json:"left"`
+	// Done is true when none is left.
+	Done bool `json:"done,omitempty"`
+	// Message says what the migration is doing, or what it waits for.
+	Message string `json:"message,omitempty"`
 }
 
 // Offering is a type of machine.
@@ -72,6 +94,10 @@ type Offering struct {
 	MilliCPU    int64  `json:"milliCPU,omitempty"`
 	MemoryBytes int64  `json:"memoryBytes,omitempty"`
 	Arch        string `json:"arch,omitempty"`
+	// AcceleratorType is the model of its GPUs.
+	AcceleratorType string `json:"acceleratorType,omitempty"`
+	// AcceleratorCount is the number of its GPUs.
+	AcceleratorCount int64 `json:"acceleratorCount,omitempty"`
 	// HourlyMicros is the price of an hour, in millionths of the cloud's currency.
 	HourlyMicros int64 `json:"hourlyMicros,omitempty"`
 }
@@ -83,6 +109,9 @@ type Backoff struct {
 	Until    metav1.Time `json:"until"`
 	Reason   string      `json:"reason"`
 }
+
+// Launches reports whether the farm may buy machines for the set.
+func (s *NodeSetSpec) Launches() bool { return ptr.Deref(s.Launch, true) }
 
 // Limits returns the fewest and the most machines that the set may have. The farm's
 // maxNodes is no part of them: it stops launches, and gives no cause to retire a machine.

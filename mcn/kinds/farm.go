@@ -17,7 +17,7 @@ func farmKinds() []*Kind {
 	return []*Kind{
 		define(entry[*api.Farm]{
 			group: api.GroupVersion, resource: "farms", clusterWide: true, farmStatus: true,
-			verbs: []string{"get", "list", "patch", "update", "watch"}, keep: admit.KeepFarm,
+			verbs: []string{"get", "list", "patch", "update", "watch"}, keep: admit.KeepFarm, admit: admit.Farm,
 			defaults: func(f *api.Farm) { f.Spec.Default() }, changed: specChanged[*api.Farm],
 			validate: validate.Farm, columns: columns.Farm(),
 		}),

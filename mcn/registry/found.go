@@ -33,6 +33,7 @@ func Found(d *state.Draft, founding Founding) error {
 		Status:     api.FarmStatus{ID: founding.ID, PodCIDR: founding.PodCIDR, ServiceCIDR: founding.ServiceCIDR},
 	}
 	farm.Spec.Default()
+	farm.Spec.Org = string(d.NewUID())
 	d.Put(farm, founded)
 
 	objects := append(builtInAccess(),

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -29,6 +30,7 @@ func Farm(farm, _ *api.Farm) field.ErrorList {
 	atLeast(f.child("maxNodes"), spec.MaxNodes, 1)
 	f.child("scaleDownDelay").assert(spec.ScaleDownDelay.Duration >= 0, spec.ScaleDownDelay, "must not be negative")
 	f.child("joinTimeout").assert(spec.JoinTimeout.Duration > 0, spec.JoinTimeout, "must be positive")
+	f.child("org").assert(spec.Org == "" || (len(spec.Org) == len(uuid.Nil.String()) && uuid.Validate(spec.Org) == nil), spec.Org, "must be a UUID")
 	backend(f.child("cloud"), spec.Cloud)
 	backend(f.child("balancer"), spec.Balancer)
 	acme(f.child("acme"), spec.ACME)
@@ -75,8 +77,10 @@ func NodeSet(set, old *api.NodeSet) field.ErrorList {
 	}
 	machineLabels(f.child("template", "metadata", "labels"), spec.Template.Metadata.Labels, set.Name)
 	if old != nil {
-		f.child("template").forbid(!equal(spec.Template, old.Spec.Template),
-			"only a NodeSet's own labels and annotations, count, min and max can change; make a new set for other machines")
+		const fixed = "only a NodeSet's own labels and annotations, count, min, max and launch can change; " +
+			"make a new set for other machines, and move the work with mcnctl nodeset migrate"
+		f.child("template").forbid(!equal(spec.Template, old.Spec.Template), fixed)
+		f.child("auxiliary").forbid(spec.Auxiliary != old.Spec.Auxiliary, fixed)
 	}
 	return f.faults()
 }
