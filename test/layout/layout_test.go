@@ -56,7 +56,7 @@ var layers = []struct {
 }{
 	{"object types", []string{"mcn/api", "mcn/journal", "mcn/state", "mcn/lookup", "mcn/claims"}},
 	{"pure packages", []string{"weights", "mcn/kinds", "mcn/registry", "mcn/events", "mcn/limits", "mcn/workloads", "lb/endpoints", "storage/binding"}},
-	{"loops and adapters", []string{"farm", "lb", "storage", "mcn"}},
+	{"loops and adapters", []string{"farm", "lb", "storage", "mcn", "systemd"}},
 	{"wiring", []string{"mcn/daemon", "mcn/ctl", "mcn/dev"}},
 	{"programs", []string{"cmd", "examples", "test", "scripts", "packaging"}},
 }
