@@ -106,6 +106,8 @@ type FarmStatus struct {
 	Keys KeysStatus `json:"keys,omitzero"`
 	// Decisions are the last scaling decisions, oldest first.
 	Decisions []Decision `json:"decisions,omitempty"`
+	// Replacements are when the farm last launched machines in place of silent MCNs. Such launches are rate-limited.
+	Replacements []metav1.Time `json:"replacements,omitempty"`
 	// Cloud is what the cloud last answered.
 	Cloud CloudStatus `json:"cloud,omitzero"`
 	// Balancer is what the balancer last confirmed.
