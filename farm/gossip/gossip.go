@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -52,13 +53,15 @@ type Config struct {
 	// Bind is where to listen, and Advertise where the others send.
 	Bind      netip.Addr
 	Advertise netip.AddrPort
-	Log       *slog.Logger
+	// Alone is true of a farm's only member.
+	Alone bool
+	Log   *slog.Logger
 }
 
 // Gossip is one member's part in the protocol.
 type Gossip struct {
 	started time.Time
-	list    *memberlist.Memberlist
+	list    list
 	keys    *memberlist.Keyring
 	id      string
 	port    uint16
@@ -93,14 +96,14 @@ func Start(config Config) (*Gossip, error) {
 	settings.DeadNodeReclaimTime = time.Millisecond
 	// Each compressed packet would allocate a table far larger than itself.
 	settings.EnableCompression = false
-	if g.list, err = memberlist.Create(settings); err != nil {
+	if err = g.list.start(settings, config.Alone); err != nil {
 		return nil, fmt.Errorf("start gossip: %w", err)
 	}
 	return g, nil
 }
 
 // Close stops without a farewell, as the member stays in the farm and its pods keep running.
-func (g *Gossip) Close() error { return g.list.Shutdown() }
+func (g *Gossip) Close() error { return g.list.current().Shutdown() }
 
 func gossipKeys(farm trust.Farm) (keys [][]byte) {
 	for _, generation := range farm.Trusted() {
@@ -134,7 +137,7 @@ func (g *Gossip) Announce(health Health) {
 	g.own = health
 	g.mu.Unlock()
 	if !same {
-		_ = g.list.UpdateNode(time.Millisecond) // the news spreads whether or not this waits for it
+		_ = g.list.current().UpdateNode(time.Millisecond) // the news spreads whether or not this waits for it
 	}
 }
 
@@ -157,6 +160,14 @@ func (g *Gossip) Silent(id string) bool {
 	return !alive && (g.heard[id] || time.Since(g.started) > firstContact)
 }
 
+func (g *Gossip) forgetAll() {
+	delegate{g}.change(func(alive map[string]Health) {
+		maps.DeleteFunc(alive, func(id string, _ Health) bool { return id != g.id })
+		clear(g.heard)
+		g.started = time.Now()
+	})
+}
+
 const rejoinEvery = 2 * time.Second
 
 // Rejoin keeps calling on the listed members that are silent, as memberlist forgets a dead
@@ -166,6 +177,11 @@ func (g *Gossip) Rejoin(ctx context.Context, listed func() (map[string]netip.Add
 	for {
 		members, relisted := listed()
 		alive, changed := g.Watch()
+		if len(members) > 1 || len(alive) > 1 {
+			if err := g.list.wake(g.forgetAll); err != nil {
+				return fmt.Errorf("start gossip: %w", err)
+			}
+		}
 		var again <-chan time.Time
 		silent := map[string]time.Time{}
 		for id, address := range members {
@@ -174,7 +190,7 @@ func (g *Gossip) Rejoin(ctx context.Context, listed func() (map[string]netip.Add
 			}
 			if silent[id] = called[id]; time.Since(called[id]) >= rejoinEvery {
 				silent[id] = time.Now()
-				go func() { _, _ = g.list.Join([]string{netip.AddrPortFrom(address, g.port).String()}) }()
+				go func() { _, _ = g.list.current().Join([]string{netip.AddrPortFrom(address, g.port).String()}) }()
 			}
 			again = time.After(rejoinEvery)
 		}

@@ -43,6 +43,11 @@ disabled_plugins = [
   level = "error"
 [plugins."io.containerd.monitor.v1.cgroups"]
   no_prometheus = true
+# By default the collector looks for work many times a second. This has it run shortly after a deletion, and else seldom.
+[plugins."io.containerd.gc.v1.scheduler"]
+  pause_threshold = 0.0001
+  deletion_threshold = 1
+  schedule_delay = "250ms"
 `
 
 // Run starts the private containerd, or adopts the one that an earlier mcnd started, and returns

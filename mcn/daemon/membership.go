@@ -49,7 +49,7 @@ func (n *node) openLedger() error {
 	n.onClose(n.ledger.Close)
 	n.store = store.New(replica, n.ledger)
 	members, err := gossip.Start(gossip.Config{
-		MemberID: n.id, Farm: identity.Farm, Log: n.log,
+		MemberID: n.id, Farm: identity.Farm, Log: n.log, Alone: len(n.ledger.Servers()) == 1,
 		Bind: netip.IPv4Unspecified(), Advertise: netip.AddrPortFrom(n.config.Advertise, api.GossipPort),
 	})
 	if err != nil {
