@@ -33,6 +33,7 @@ type entry[T state.Object] struct {
 	validate       func(obj, old T) field.ErrorList
 	claim          func(d *state.Draft, obj, old T) field.ErrorList
 	warn           func(T) []string
+	advise         func(state.Reader, T) []string
 	changed        func(obj, old T) bool
 	validateStatus func(T) field.ErrorList
 	farmStatus     bool
@@ -92,6 +93,12 @@ func (e entry[T]) rules() Rules {
 			}
 			before, _ := old.(T)
 			return e.validate(obj.(T), before)
+		},
+		Advise: func(r state.Reader, obj state.Object) []string {
+			if e.advise == nil {
+				return nil
+			}
+			return e.advise(r, obj.(T))
 		},
 		Keep: func(d *state.Draft, obj state.Object) error {
 			if e.keep == nil {

@@ -69,6 +69,8 @@ type Rules struct {
 	Claim func(d *state.Draft, obj, old state.Object) field.ErrorList
 	// Warn returns what the writer of a valid object should know.
 	Warn func(obj state.Object) []string
+	// Advise is Warn for what depends on other objects.
+	Advise func(r state.Reader, obj state.Object) []string
 	// Changed reports whether an update raises the generation. It is nil for a kind that has none.
 	Changed func(obj, old state.Object) bool
 

@@ -15,11 +15,11 @@ func storageKinds() []*Kind {
 	return []*Kind{
 		define(entry[*corev1.PersistentVolume]{
 			group: core, resource: "persistentvolumes", shortNames: []string{"pv"}, clusterWide: true, defaults: defaults.PersistentVolume,
-			validate: validate.PersistentVolume, warn: support.PersistentVolume, columns: columns.PersistentVolume(),
+			admit: admit.PersistentVolume, validate: validate.PersistentVolume, warn: support.PersistentVolume, columns: columns.PersistentVolume(),
 		}),
 		define(entry[*corev1.PersistentVolumeClaim]{
 			group: core, resource: "persistentvolumeclaims", shortNames: []string{"pvc"}, defaults: defaults.Claim, admit: admit.Claim,
-			validate: validate.Claim, warn: support.Claim, columns: columns.Claim(),
+			validate: validate.Claim, advise: support.Claim, columns: columns.Claim(),
 		}),
 		define(entry[*storagev1.StorageClass]{
 			group: storagev1.SchemeGroupVersion, resource: "storageclasses", shortNames: []string{"sc"}, clusterWide: true,

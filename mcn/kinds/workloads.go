@@ -58,7 +58,7 @@ func workloadKinds() []*Kind {
 		define(entry[*appsv1.StatefulSet]{
 			group: apps, resource: "statefulsets", shortNames: []string{"sts"}, inAll: true, name: apivalidation.NameIsDNSLabel,
 			defaults: defaults.StatefulSet, changed: specChanged[*appsv1.StatefulSet],
-			validate: validate.StatefulSet, warn: support.StatefulSet, columns: columns.StatefulSet(),
+			validate: validate.StatefulSet, warn: support.StatefulSet, advise: support.ClaimTemplates, columns: columns.StatefulSet(),
 			scale: scaleOf(func(s *appsv1.StatefulSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Replicas, s.Status.Replicas, s.Spec.Selector
 			}),

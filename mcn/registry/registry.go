@@ -52,7 +52,7 @@ func Create(d *state.Draft, obj state.Object, reason string) (warnings []string,
 		d.Depend(namespace)
 	}
 	d.Put(obj, reason)
-	return append(warnings, kind.Rules.Warn(obj)...), nil
+	return slices.Concat(warnings, kind.Rules.Warn(obj), kind.Rules.Advise(d, obj)), nil
 }
 
 // openNamespace returns the namespace that a new object goes in, or nil for an object that names none.

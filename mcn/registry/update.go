@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,7 +39,7 @@ func Update(d *state.Draft, obj state.Object, reason string) (warnings []string,
 		obj.SetGeneration(old.GetGeneration() + 1)
 	}
 	replace(d, kind, obj, old, reason)
-	return append(warnings, kind.Rules.Warn(obj)...), nil
+	return slices.Concat(warnings, kind.Rules.Warn(obj), kind.Rules.Advise(d, obj)), nil
 }
 
 // UpdateStatus is Update for the status subresource. It takes the status and the annotations, and leaves the rest.

@@ -18,8 +18,8 @@ func TestKindsThroughKubectl(t *testing.T) {
 	k.ok("get hpa web", "/40%")
 
 	k.given(`{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod, metadata: {name: db},
-  spec: {containers: [{name: db, image: db}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}]}`).
-		ok("apply --dry-run=server -f -", "Warning: spec.volumes[0].persistentVolumeClaim: keeps the pod from starting")
+  spec: {containers: [{name: db, image: db}], volumes: [{name: data, gcePersistentDisk: {pdName: data}}]}}]}`).
+		ok("apply --dry-run=server -f -", "Warning: spec.volumes[0].gcePersistentDisk: keeps the pod from starting")
 	k.given(`{apiVersion: v1, kind: NodeSet, metadata: {name: big}, spec: {count: 1, template: {metadata: {labels: {kubernetes.io/instanceType: big}}}}}`).
 		ok("apply --server-side --dry-run=server -f -", "nodeset/big")
 	k.given(`{apiVersion: mcn.io/v1, kind: Farm, metadata: {name: default}, spec: {maxNodes: 4}}`).

@@ -11,12 +11,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -145,7 +145,9 @@ func Claim(r state.Reader, claim, old *corev1.PersistentVolumeClaim) error {
 		return fmt.Errorf("spec.dataSource must be a PersistentVolumeClaim or a VolumeSnapshot; use dataSourceRef for a %q", spec.DataSource.Kind)
 	}
 	if old == nil && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) {
-		claim.Spec.StorageClassName = defaultClass[*storagev1.StorageClass](r, "storageclass.kubernetes.io/is-default-class")
+		if class := claims.DefaultClass(r); class != nil {
+			claim.Spec.StorageClassName = new(class.Name)
+		}
 	}
 	return nil
 }

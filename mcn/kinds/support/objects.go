@@ -6,26 +6,10 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 )
-
-// Claim always warns.
-func Claim(*corev1.PersistentVolumeClaim) []string {
-	return []string{"this PersistentVolumeClaim stays Pending: " + storedOnly}
-}
-
-// PersistentVolume always warns.
-func PersistentVolume(*corev1.PersistentVolume) []string {
-	return []string{"this PersistentVolume " + string(ignored) + ": " + storedOnly}
-}
-
-// StorageClass always warns.
-func StorageClass(*storagev1.StorageClass) []string {
-	return []string{"this StorageClass provisions nothing: " + storedOnly}
-}
 
 // Secret warns that a token is not filled in.
 func Secret(secret *corev1.Secret) []string {

@@ -10,15 +10,13 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
-const storedOnly = "claims and persistent volumes are stored, but not yet bound or mounted"
-
 var (
 	newer      = gap{effect: refused, why: "this field is newer than Kubernetes " + api.KubernetesVersion + ", which MCN follows"}
 	noSELinux  = gap{effect: ignored, why: "MCN does not label containers or volumes for SELinux"}
 	noWindows  = gap{effect: ignored, why: "MCN runs only Linux containers"}
 	noDevices  = gap{effect: blocks, why: "MCN does not allocate devices by claim"}
-	noClaims   = gap{effect: blocks, why: storedOnly}
-	noSuchKind = gap{effect: blocks, why: "MCN mounts emptyDir, configMap, secret, downwardAPI, projected and hostPath volumes"}
+	noBlock    = gap{effect: blocks, why: "MCN mounts file systems, and hands no block device to a pod"}
+	noSuchKind = gap{effect: blocks, why: "MCN mounts emptyDir, configMap, secret, downwardAPI, projected, hostPath, nfs and ephemeral volumes, and claims"}
 )
 
 // podTable accounts for every field under PodSpec, down to those that are not acted on at all.
@@ -92,7 +90,7 @@ func containerFields(add adder) {
 		map[string]gap{
 			"resizePolicy":       {effect: ignored, why: "a running pod cannot be resized"},
 			"restartPolicyRules": {effect: ignored, why: dropped},
-			"volumeDevices":      noClaims,
+			"volumeDevices":      noBlock,
 		})
 	add(corev1.ContainerPort{}, "name hostPort containerPort hostIP", map[string]gap{
 		"protocol": when(gap{effect: ignored, why: noSCTP}, func(p *corev1.ContainerPort) bool { return p.Protocol == corev1.ProtocolSCTP && p.HostPort != 0 }),
@@ -125,11 +123,10 @@ func containerFields(add adder) {
 
 func securityFields(add adder) {
 	add(corev1.PodSecurityContext{}, `runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy
-		fsGroup sysctls seccompProfile appArmorProfile`,
+		fsGroup fsGroupChangePolicy sysctls seccompProfile appArmorProfile`,
 		map[string]gap{
 			"seLinuxOptions":      when(noSELinux, func(s *corev1.PodSecurityContext) bool { return *s.SELinuxOptions != corev1.SELinuxOptions{} }),
 			"seLinuxChangePolicy": noSELinux,
-			"fsGroupChangePolicy": {effect: ignored, why: "it applies only to persistent volumes"},
 			"windowsOptions":      noWindows,
 		})
 	add(corev1.SecurityContext{}, `capabilities privileged runAsUser runAsGroup runAsNonRoot readOnlyRootFilesystem
@@ -156,15 +153,18 @@ func securityFields(add adder) {
 }
 
 func volumeFields(add adder) {
-	unmounted := map[string]gap{"persistentVolumeClaim": noClaims, "ephemeral": noClaims, "image": {effect: ignored, why: dropped}}
+	unmounted := map[string]gap{"image": {effect: ignored, why: dropped}}
 	for name := range strings.FieldsSeq(`awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk
-		gitRepo glusterfs iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`) {
+		gitRepo glusterfs iscsi photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`) {
 		unmounted[name] = noSuchKind
 	}
 	owner := map[string]gap{"user": newer}
 	defaultOwner := map[string]gap{"defaultUser": newer}
 	add(corev1.Volume{}, "name", nil)
-	add(corev1.VolumeSource{}, "emptyDir configMap secret downwardAPI projected hostPath", unmounted)
+	add(corev1.VolumeSource{}, "emptyDir configMap secret downwardAPI projected hostPath nfs persistentVolumeClaim ephemeral", unmounted)
+	add(corev1.NFSVolumeSource{}, "server path readOnly", nil)
+	add(corev1.PersistentVolumeClaimVolumeSource{}, "claimName readOnly", nil)
+	add(corev1.EphemeralVolumeSource{}, "volumeClaimTemplate", nil)
 	add(corev1.HostPathVolumeSource{}, "path type", nil)
 	add(corev1.EmptyDirVolumeSource{}, "", map[string]gap{
 		"medium": when(gap{effect: blocks, why: "an emptyDir is on disk or in Memory"},

@@ -17,7 +17,10 @@ import (
 )
 
 // whole are the structs that are acted on as one value.
-var whole = []reflect.Type{reflect.TypeFor[resource.Quantity](), reflect.TypeFor[intstr.IntOrString](), reflect.TypeFor[metav1.LabelSelector]()}
+var whole = []reflect.Type{
+	reflect.TypeFor[resource.Quantity](), reflect.TypeFor[intstr.IntOrString](), reflect.TypeFor[metav1.LabelSelector](),
+	reflect.TypeFor[corev1.PersistentVolumeClaimTemplate](),
+}
 
 // unusual are the values that fall in a gap which most values do not.
 var unusual = map[string]func(parent any){
@@ -107,7 +110,7 @@ func TestADeploymentIsWarnedOnlyOfWhatItAsksFor(t *testing.T) {
 		`spec: {template: {spec: {hostUsers: true, os: {name: linux}, volumes: [{emptyDir: {medium: Memory, sizeLimit: 1Mi}}], containers: [{}]}}}`: "",
 
 		`metadata: {annotations: {mcn.io/weight: "3"}}`:                                             "metadata.annotations[mcn.io/weight]: has no effect",
-		`spec: {template: {spec: {volumes: [{}, {persistentVolumeClaim: {}}]}}}`:                    pod + "volumes[1].persistentVolumeClaim: keeps the pod from starting",
+		`spec: {template: {spec: {volumes: [{}, {cephfs: {}}]}}}`:                                   pod + "volumes[1].cephfs: keeps the pod from starting",
 		`spec: {template: {spec: {containers: [{resources: {limits: {ephemeral-storage: 1Gi}}}]}}}`: pod + "containers[0].resources.limits[ephemeral-storage]: has no effect",
 		`spec: {template: {spec: {containers: [{resources: {limits: {memory: 100m}}}]}}}`:           pod + "containers[0].resources.limits[memory]: fractional",
 		`spec: {template: {spec: {containers: [{env: [{name: A}, {name: A}]}]}}}`:                   pod + "containers[0].env[1]: hides",

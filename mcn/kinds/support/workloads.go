@@ -110,12 +110,9 @@ func DaemonSet(s *appsv1.DaemonSet) []string {
 	return workload(&s.ObjectMeta, templatePath, &s.Spec.Template)
 }
 
-// StatefulSet warns of its template and its claims.
+// StatefulSet warns of its template and its strategy.
 func StatefulSet(s *appsv1.StatefulSet) []string {
 	w := workload(&s.ObjectMeta, templatePath, &s.Spec.Template)
-	if len(s.Spec.VolumeClaimTemplates) > 0 {
-		w.add(specPath.Child("volumeClaimTemplates"), string(blocks)+": "+storedOnly)
-	}
 	rolling := s.Spec.UpdateStrategy.RollingUpdate
 	w.ignore(rolling != nil && rolling.MaxUnavailable != nil, specPath.Child("updateStrategy", "rollingUpdate", "maxUnavailable"), "pods are replaced one at a time")
 	return w

@@ -1,0 +1,75 @@
+package support
+
+import (
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+const noAttributes = "MCN has no VolumeAttributesClasses"
+
+// Claim warns of what MCN cannot give a claim, and of a class that another stands in for.
+func Claim(r state.Reader, claim *corev1.PersistentVolumeClaim) []string {
+	var w warnings
+	w.claim(r, specPath, claim)
+	return w
+}
+
+// ClaimTemplates is Claim for a StatefulSet.
+func ClaimTemplates(r state.Reader, set *appsv1.StatefulSet) []string {
+	var w warnings
+	for i := range set.Spec.VolumeClaimTemplates {
+		w.claim(r, specPath.Child("volumeClaimTemplates").Index(i).Child("spec"), &set.Spec.VolumeClaimTemplates[i])
+	}
+	return w
+}
+
+func (w *warnings) claim(r state.Reader, path *field.Path, claim *corev1.PersistentVolumeClaim) {
+	spec := &claim.Spec
+	if caution := claims.ClassOf(r, claim).Caution(); caution != "" {
+		w.add(path.Child("storageClassName"), caution)
+	}
+	if spec.VolumeMode != nil && *spec.VolumeMode == corev1.PersistentVolumeBlock {
+		w.add(path.Child("volumeMode"), string(blocks)+": "+noBlock.why)
+	}
+	if spec.VolumeName == "" && (spec.DataSource != nil || spec.DataSourceRef != nil) {
+		w.add(path.Child("dataSource"), "keeps the claim Pending: MCN has no clones or snapshots; use mcnctl volume export and import")
+	}
+	w.ignore(len(spec.Resources.Limits) > 0, path.Child("resources", "limits"), "a volume is not held to a limit")
+	w.ignore(spec.VolumeAttributesClassName != nil && *spec.VolumeAttributesClassName != "", path.Child("volumeAttributesClassName"), noAttributes)
+}
+
+// PersistentVolume warns of a volume that cannot be mounted, and of a reclaim policy that is not carried out.
+func PersistentVolume(volume *corev1.PersistentVolume) []string {
+	var w warnings
+	if why := claims.Unmountable(volume); why != "" {
+		w.add(specPath, "keeps its pods from starting: "+why)
+	}
+	policy := volume.Spec.PersistentVolumeReclaimPolicy
+	w.ignore(policy == corev1.PersistentVolumeReclaimRecycle || (policy == corev1.PersistentVolumeReclaimDelete && claims.Driver(volume) == ""),
+		specPath.Child("persistentVolumeReclaimPolicy"), "MCN deletes only the volumes that it made, and recycles none")
+	w.ignore(len(volume.Spec.MountOptions) > 0 && volume.Spec.NFS == nil, specPath.Child("mountOptions"), "only nfs volumes take mount options")
+	w.ignore(volume.Spec.VolumeAttributesClassName != nil, specPath.Child("volumeAttributesClassName"), noAttributes)
+	return w
+}
+
+// StorageClass warns of another cluster's provisioner, and of the settings that the built-in ones do not take.
+func StorageClass(class *storagev1.StorageClass) []string {
+	var w warnings
+	if !claims.BuiltIn(class.Provisioner) && class.Provisioner != claims.NoProvisioner {
+		w.add(field.NewPath("provisioner"), "is not one that MCN has, so the default class makes this class's volumes; unless that was changed, their data is on one machine")
+	}
+	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
+		w.ignore(true, field.NewPath("parameters").Key(key), "the built-in provisioners take no parameters")
+	}
+	w.ignore(len(class.MountOptions) > 0, field.NewPath("mountOptions"), "only nfs volumes take mount options")
+	w.ignore(len(class.AllowedTopologies) > 0, field.NewPath("allowedTopologies"), "a volume is made where its first pod is placed")
+	return w
+}
