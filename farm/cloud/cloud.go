@@ -1,4 +1,4 @@
-// Package cloud is what the farm asks of a backend that launches machines: four operations, and their JSON.
+// Package cloud is what the farm asks of a backend that has machines and disks: the operations, and their JSON.
 package cloud
 
 import "context"
@@ -35,6 +35,12 @@ type Offering struct {
 	MemoryBytes int64  `json:"memoryBytes"`
 	// Arch is a Go architecture name. Empty means that of the MCN that asks.
 	Arch string `json:"arch,omitempty"`
+	// GPUs is how many accelerators the type comes with.
+	GPUs int64 `json:"gpus,omitempty"`
+	// GPUType names their model in lower case, as "nvidia-a10g" does.
+	GPUType string `json:"gpuType,omitempty"`
+	// AttachesGPUs marks a type that has none of its own, and is launched with those that the labels ask for.
+	AttachesGPUs bool `json:"attachesGPUs,omitempty"`
 	// HourlyPrice is in any one currency. Zero means unknown.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
 	// Default marks the type of a NodeSet that names none.
@@ -53,6 +59,8 @@ type LaunchRequest struct {
 	Type string `json:"type"`
 	// FarmID must be on the machine, as a tag, from its first moment.
 	FarmID string `json:"farmID"`
+	// Epoch is the farm's, and goes on the machine as a second tag.
+	Epoch uint64 `json:"epoch"`
 	// Labels are those of the NodeSet's template. The farm puts them on the Node; a cloud may read a zone or an image from them.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Join has the addresses of members, for mcnd's --join, which takes them separated by commas.
@@ -68,6 +76,10 @@ type Machine struct {
 	// ID is the cloud's own name for the machine. No two machines ever share one.
 	ID   string `json:"id"`
 	Type string `json:"type,omitempty"`
+	// Zone is empty in a cloud that has none.
+	Zone string `json:"zone,omitempty"`
+	// Epoch is that of the launch.
+	Epoch uint64 `json:"epoch,omitempty"`
 }
 
 // ListRequest asks for the machines of one farm.

@@ -24,7 +24,11 @@ import (
 // DefaultType is the size of a machine whose NodeSet names none.
 const DefaultType = "local-1c-2g"
 
-const restartPause = time.Second
+const (
+	gpuType      = "local-gpu"
+	defaultZone  = "local-a"
+	restartPause = time.Second
+)
 
 // Cloud implements cloud.Cloud for the one farm of a lab.
 type Cloud struct {
@@ -55,7 +59,10 @@ func offerings() []cloud.Offering {
 			list = append(list, cloud.Offering{Type: name, MilliCPU: cores * 1000, MemoryBytes: gibibytes << 30, Default: name == DefaultType})
 		}
 	}
-	return list
+	// The devices themselves are whatever the machine's CDI specs describe.
+	return append(list,
+		cloud.Offering{Type: "local-2c-4g-1gpu", MilliCPU: 2000, MemoryBytes: 4 << 30, GPUs: 1, GPUType: gpuType},
+		cloud.Offering{Type: "local-4c-8g-2gpu", MilliCPU: 4000, MemoryBytes: 8 << 30, GPUs: 2, GPUType: gpuType})
 }
 
 // Offerings implements cloud.Cloud.
@@ -109,7 +116,7 @@ func (c *Cloud) start(name, machineType string, flags, env []string) (*machine, 
 		return nil, nil, errors.Join(err, host.Remove())
 	}
 	c.launched++
-	m := &machine{Machine: cloud.Machine{Name: name, ID: fmt.Sprintf("local-%d", c.launched), Type: machineType}, host: host}
+	m := &machine{Machine: cloud.Machine{Name: name, ID: fmt.Sprintf("local-%d", c.launched), Type: machineType, Zone: defaultZone}, host: host}
 	c.machines[name] = m
 	c.log.Info("launched a machine", "name", name, "type", machineType, "address", host.Address())
 	go c.supervise(m, daemon, command)

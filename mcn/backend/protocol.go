@@ -55,6 +55,10 @@ const (
 	CodeSoldOut     Code = "SoldOut"
 	CodeQuota       Code = "Quota"
 	CodeRateLimited Code = "RateLimited"
+	// CodeInUse says that a machine holds the disk.
+	CodeInUse Code = "InUse"
+	// CodeNotFound says that the disk or the machine does not exist, or does not show yet.
+	CodeNotFound Code = "NotFound"
 )
 
 // Error is a failure that a backend reported.
@@ -74,7 +78,7 @@ func Errorf(code Code, format string, args ...any) error {
 func CodeOf(err error) Code {
 	if reported, ok := errors.AsType[*Error](err); ok {
 		switch reported.Code {
-		case CodeInvalid, CodeUnauthorized, CodeUnsupported, CodeSoldOut, CodeQuota, CodeRateLimited:
+		case CodeInvalid, CodeUnauthorized, CodeUnsupported, CodeSoldOut, CodeQuota, CodeRateLimited, CodeInUse, CodeNotFound:
 			return reported.Code
 		}
 	}

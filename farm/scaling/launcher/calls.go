@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/scaling"
@@ -72,13 +74,13 @@ func (t *term) update(ctx context.Context, name string, change func(*state.Draft
 
 func (t *term) launch(ctx context.Context, c cloud.Cloud, view *state.View, m *api.Machine) error {
 	launched, err := c.Launch(ctx, cloud.LaunchRequest{
-		Name: m.Name, Type: m.Spec.InstanceType, FarmID: lookup.Farm(view).Status.ID,
+		Name: m.Name, Type: m.Spec.InstanceType, FarmID: lookup.Farm(view).Status.ID, Epoch: lookup.Farm(view).Status.Epoch,
 		Labels: m.Spec.NodeLabels, Join: joinAddresses(view), Token: t.Token(m),
 	})
 	switch {
 	case err == nil:
 		t.Log.Info("launched a machine", "machine", m.Name, "type", m.Spec.InstanceType, "id", launched.ID)
-		return t.update(ctx, m.Name, func(d *state.Draft, m *api.Machine) { adopt(d, m, launched.ID) })
+		return t.update(ctx, m.Name, func(d *state.Draft, m *api.Machine) { adopt(d, m, launched) })
 	case cloud.Refused(err):
 		t.Log.Warn("the cloud refused a launch", "machine", m.Name, "error", err)
 		return t.update(ctx, m.Name, func(d *state.Draft, m *api.Machine) {
@@ -90,9 +92,19 @@ func (t *term) launch(ctx context.Context, c cloud.Cloud, view *state.View, m *a
 	return err
 }
 
-func adopt(d *state.Draft, m *api.Machine, id string) {
-	m.Status.ProviderID, m.Status.Error = id, ""
-	d.Put(m, "the cloud confirmed it")
+// adopt records the cloud's ID, and gives the zone to the Node, whether that has joined or is still to.
+func adopt(d *state.Draft, m *api.Machine, confirmed cloud.Machine) {
+	const reason = "the cloud confirmed it"
+	m.Status.ProviderID, m.Status.Error = confirmed.ID, ""
+	if zone := (labels.Set{corev1.LabelTopologyZone: confirmed.Zone}); confirmed.Zone != "" && len(validation.IsValidLabelValue(confirmed.Zone)) == 0 {
+		m.Spec.NodeLabels = labels.Merge(m.Spec.NodeLabels, zone)
+		if node := scaling.NodeOf(d, m); node != nil && node.Labels[corev1.LabelTopologyZone] != confirmed.Zone {
+			node = state.Edit(node)
+			node.Labels = labels.Merge(node.Labels, zone)
+			d.Put(node, reason)
+		}
+	}
+	d.Put(m, reason)
 }
 
 // joinAddresses names the members that are likeliest to be there when the machine has booted.
@@ -178,7 +190,7 @@ func reconcile(d *state.Draft, before *state.View, listed []cloud.Machine) (unkn
 		switch m := state.Get[*api.Machine](d, "", c.Name); {
 		case same(m, c):
 			if present[m.Name] = true; m.Status.ProviderID == "" {
-				adopt(d, state.Edit(m), c.ID)
+				adopt(d, state.Edit(m), c)
 			}
 		case m != nil || !same(state.Get[*api.Machine](before, "", c.Name), c):
 			unknown = append(unknown, fmt.Sprintf("%s (%s)", c.Name, c.ID))
