@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 )
@@ -44,6 +45,8 @@ type MachineRef struct {
 	// Address finds a machine that the farm did not launch.
 	Address string `json:"address,omitempty"`
 }
+
+func (r MachineRef) String() string { return cmp.Or(r.Name, r.ID, r.Address) }
 
 // DiskRef names one disk of a farm.
 type DiskRef struct {

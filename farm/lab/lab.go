@@ -126,6 +126,9 @@ func (l *Lab) startKeeper(folder *os.File) (err error) {
 	return l.keeper.Start()
 }
 
+// Dir is the lab's folder.
+func (l *Lab) Dir() string { return l.config.Dir }
+
 // Gateway is the lab's own address, which every host can reach.
 func (l *Lab) Gateway() netip.Addr {
 	address := l.config.Subnet.Addr().As4()

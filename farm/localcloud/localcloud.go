@@ -2,6 +2,7 @@
 package localcloud
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/lab"
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -25,30 +28,48 @@ import (
 const DefaultType = "local-1c-2g"
 
 const (
-	gpuType      = "local-gpu"
-	defaultZone  = "local-a"
-	restartPause = time.Second
+	restartPause    = time.Second
+	unmountPatience = 10 * time.Second
 )
 
-// Cloud implements cloud.Cloud for the one farm of a lab.
-type Cloud struct {
-	lab    *lab.Lab
-	logDir string
-	log    *slog.Logger
+// zones start with the default.
+var zones = []string{"local-a", "local-b"}
 
-	mu       sync.Mutex
-	machines map[string]*machine
-	launched int
+// Cloud implements cloud.Cloud, cloud.Disks and cloud.Interruptions in a lab.
+type Cloud struct {
+	lab             *lab.Lab
+	logDir, diskDir string
+	log             *slog.Logger
+
+	mu                sync.Mutex
+	machines          map[string]*machine
+	disks             map[string]*disk
+	launched, created int
 }
 
 type machine struct {
 	cloud.Machine
-	host *lab.Host
+	// farmID is empty for a founder, which is launched before its farm has one.
+	farmID  string
+	host    *lab.Host
+	command lab.Command
+	// switches counts the times that it was switched off. A supervisor ends with its count.
+	switches int
+	doomed   sync.Once
 }
+
+func (m *machine) belongsTo(farmID string) bool { return m.farmID == "" || m.farmID == farmID }
 
 // New returns a cloud with no machines. The lab's BinDir must hold mcnd, whose logs go in logDir.
 func New(l *lab.Lab, logDir string, log *slog.Logger) *Cloud {
-	return &Cloud{lab: l, logDir: logDir, log: log, machines: map[string]*machine{}}
+	return &Cloud{lab: l, logDir: logDir, diskDir: filepath.Join(l.Dir(), "disks"), log: log, machines: map[string]*machine{}, disks: map[string]*disk{}}
+}
+
+func checkZone(zone string) error {
+	if !slices.Contains(zones, zone) {
+		return backend.Errorf(backend.CodeInvalid, "the local cloud has no zone %q, only %s", zone, strings.Join(zones, " and "))
+	}
+	return nil
 }
 
 func offerings() []cloud.Offering {
@@ -59,7 +80,6 @@ func offerings() []cloud.Offering {
 			list = append(list, cloud.Offering{Type: name, MilliCPU: cores * 1000, MemoryBytes: gibibytes << 30, Default: name == DefaultType})
 		}
 	}
-	// The devices themselves are whatever the machine's CDI specs describe.
 	return append(list,
 		cloud.Offering{Type: "local-2c-4g-1gpu", MilliCPU: 2000, MemoryBytes: 4 << 30, GPUs: 1, GPUType: gpuType},
 		cloud.Offering{Type: "local-4c-8g-2gpu", MilliCPU: 4000, MemoryBytes: 8 << 30, GPUs: 2, GPUType: gpuType})
@@ -73,8 +93,9 @@ func (c *Cloud) Offerings(context.Context) ([]cloud.Offering, error) { return of
 func (c *Cloud) Found(name, nodeSet string) (*lab.Host, *lab.Process, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	flags := []string{"--machine", name, "--label", api.LabelNodeSet + "=" + nodeSet, "--label", api.LabelInstanceType + "=" + DefaultType}
-	m, daemon, err := c.start(name, DefaultType, flags, nil)
+	flags := []string{"--machine", name, "--label", api.LabelNodeSet + "=" + nodeSet, "--label", api.LabelInstanceType + "=" + DefaultType,
+		"--label", corev1.LabelTopologyZone + "=" + zones[0]}
+	m, daemon, err := c.start(cloud.LaunchRequest{Name: name, Type: DefaultType}, flags, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -85,20 +106,24 @@ func (c *Cloud) Found(name, nodeSet string) (*lab.Host, *lab.Process, error) {
 func (c *Cloud) Launch(_ context.Context, request cloud.LaunchRequest) (cloud.Machine, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m := c.machines[request.Name]; m != nil {
+	if m := c.machines[request.Name]; m != nil && m.belongsTo(request.FarmID) {
 		return m.Machine, nil
 	}
 	if len(request.Join) == 0 {
 		return cloud.Machine{}, backend.Errorf(backend.CodeInvalid, "the launch of %s names no member to join", request.Name)
 	}
-	m, _, err := c.start(request.Name, request.Type, []string{"--join", strings.Join(request.Join, ",")}, []string{"MCN_TOKEN=" + request.Token})
+	m, _, err := c.start(request, []string{"--join", strings.Join(request.Join, ",")}, []string{"MCN_TOKEN=" + request.Token})
 	if err != nil {
 		return cloud.Machine{}, err
 	}
 	return m.Machine, nil
 }
 
-func (c *Cloud) start(name, machineType string, flags, env []string) (*machine, *lab.Process, error) {
+func (c *Cloud) start(request cloud.LaunchRequest, flags, env []string) (*machine, *lab.Process, error) {
+	name, machineType, zone := request.Name, request.Type, cmp.Or(request.Labels[api.LabelZone], zones[0])
+	if err := checkZone(zone); err != nil {
+		return nil, nil, err
+	}
 	all := offerings()
 	i := slices.IndexFunc(all, func(o cloud.Offering) bool { return o.Type == machineType })
 	if i < 0 {
@@ -108,6 +133,12 @@ func (c *Cloud) start(name, machineType string, flags, env []string) (*machine, 
 	if err != nil {
 		return nil, nil, err
 	}
+	if err = describeGPUs(host, all[i].GPUs); err == nil && request.Labels[api.LabelCapacityType] == api.CapacitySpot {
+		err = os.Mkdir(host.Path(spotDir), 0o755)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, host.Remove())
+	}
 	// The size is stated as well as enforced, because the real machine may be smaller than the type.
 	size := []string{"mcnd", "--cpus", strconv.FormatInt(all[i].MilliCPU/1000, 10), "--memory", fmt.Sprintf("%dGi", all[i].MemoryBytes>>30)}
 	command := lab.Command{Args: slices.Concat(size, flags), Env: env}
@@ -116,10 +147,10 @@ func (c *Cloud) start(name, machineType string, flags, env []string) (*machine, 
 		return nil, nil, errors.Join(err, host.Remove())
 	}
 	c.launched++
-	m := &machine{Machine: cloud.Machine{Name: name, ID: fmt.Sprintf("local-%d", c.launched), Type: machineType, Zone: defaultZone}, host: host}
+	m := &machine{Machine: cloud.Machine{Name: name, ID: fmt.Sprintf("local-%d", c.launched), Type: machineType, Zone: zone, Epoch: request.Epoch}, farmID: request.FarmID, host: host, command: command}
 	c.machines[name] = m
 	c.log.Info("launched a machine", "name", name, "type", machineType, "address", host.Address())
-	go c.supervise(m, daemon, command)
+	go c.supervise(m, daemon, m.switches)
 	return m, daemon, nil
 }
 
@@ -137,38 +168,85 @@ func (c *Cloud) startDaemon(host *lab.Host, command lab.Command) (*lab.Process, 
 }
 
 // supervise starts mcnd again when it fails, as a service manager would. A machine that loses its power is gone for good.
-func (c *Cloud) supervise(m *machine, daemon *lab.Process, command lab.Command) {
+func (c *Cloud) supervise(m *machine, daemon *lab.Process, switches int) {
 	for err := daemon.Wait(); err != nil; {
-		if time.Sleep(restartPause); !c.has(m) {
+		if time.Sleep(restartPause); !c.has(m, switches) {
 			return
 		}
 		if m.host.PID() == 0 {
 			c.log.Warn("a machine lost its power", "name", m.Name)
-			if err := c.Terminate(context.Background(), cloud.TerminateRequest{Name: m.Name, ID: m.ID}); err != nil {
-				c.log.Error("cannot remove a machine", "error", err)
-			}
+			c.discard(m)
 			return
 		}
 		c.log.Warn("starting mcnd again", "machine", m.Name, "error", err)
-		if daemon, err = c.startDaemon(m.host, command); err == nil {
+		if daemon, err = c.startDaemon(m.host, m.command); err == nil {
 			err = daemon.Wait()
 		}
 	}
 }
 
-func (c *Cloud) has(m *machine) bool {
+// discard terminates a machine that no one asked to have terminated.
+func (c *Cloud) discard(m *machine) {
+	if err := c.Terminate(context.Background(), cloud.TerminateRequest{FarmID: m.farmID, Name: m.Name, ID: m.ID}); err != nil {
+		c.log.Error("cannot remove a machine", "error", err)
+	}
+}
+
+func (c *Cloud) has(m *machine, switches int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.machines[m.Name] == m
+	return c.machines[m.Name] == m && m.switches == switches
+}
+
+// SwitchOff cuts a machine's power. It stays listed, and keeps its disks.
+func (c *Cloud) SwitchOff(name string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.machines[name]
+	if m == nil {
+		return noMachine(cloud.MachineRef{Name: name})
+	}
+	m.switches++
+	return m.host.PowerCut()
+}
+
+// SwitchOn boots a machine that was switched off.
+func (c *Cloud) SwitchOn(name string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.machines[name]
+	if m == nil {
+		return noMachine(cloud.MachineRef{Name: name})
+	}
+	err := m.host.Boot()
+	for _, d := range c.disks {
+		if d.holder == m && err == nil {
+			err = d.loop.show(m.host.Path(d.device()))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	daemon, err := c.startDaemon(m.host, m.command)
+	if err == nil {
+		go c.supervise(m, daemon, m.switches)
+	}
+	return err
+}
+
+func noMachine(ref cloud.MachineRef) error {
+	return backend.Errorf(backend.CodeNotFound, "the local cloud has no machine %s", ref)
 }
 
 // List implements cloud.Cloud.
-func (c *Cloud) List(context.Context, cloud.ListRequest) ([]cloud.Machine, error) {
+func (c *Cloud) List(_ context.Context, request cloud.ListRequest) ([]cloud.Machine, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	list := []cloud.Machine{}
 	for _, name := range slices.Sorted(maps.Keys(c.machines)) {
-		list = append(list, c.machines[name].Machine)
+		if m := c.machines[name]; m.belongsTo(request.FarmID) {
+			list = append(list, m.Machine)
+		}
 	}
 	return list, nil
 }
@@ -178,10 +256,18 @@ func (c *Cloud) Terminate(_ context.Context, request cloud.TerminateRequest) err
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	m := c.machines[request.Name]
-	if m == nil || (request.ID != "" && request.ID != m.ID) {
+	if m == nil || !m.belongsTo(request.FarmID) || (request.ID != "" && request.ID != m.ID) {
 		return nil
 	}
 	if err := m.host.Remove(); err != nil {
+		return err
+	}
+	// The kernel may still be unmounting what the machine had mounted.
+	err := c.detachAll(m)
+	for deadline := time.Now().Add(unmountPatience); err != nil && time.Now().Before(deadline); err = c.detachAll(m) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if err != nil {
 		return err
 	}
 	delete(c.machines, m.Name)

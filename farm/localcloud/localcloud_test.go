@@ -79,6 +79,60 @@ func TestEveryCallMayBeRepeated(t *testing.T) {
 	}
 }
 
+func TestMachineThatIsSwitchedOffStaysListedAndComesBack(t *testing.T) {
+	c := newCloud(t)
+	m, err := c.Launch(t.Context(), launch)
+	must(t, err)
+	starts := func(n int) func() bool {
+		return func() bool {
+			log, _ := os.ReadFile(c.LogFile("m"))
+			return strings.Count(string(log), "\n") == n
+		}
+	}
+	eventually(t, "mcnd runs", starts(2))
+	if must(t, c.SwitchOff("m")); !lists(t, c, m) {
+		t.Error("it is not listed")
+	}
+	must(t, c.SwitchOn("m"))
+	eventually(t, "mcnd runs again", starts(3))
+}
+
+func TestDiskKeepsItsFilesWhenItsMachineIsTerminated(t *testing.T) {
+	c := newCloud(t)
+	second := launch
+	second.Name = "n"
+	for _, request := range []cloud.LaunchRequest{launch, second} {
+		_, err := c.Launch(t.Context(), request)
+		must(t, err)
+	}
+	_, err := c.CreateDisk(t.Context(), cloud.CreateDiskRequest{Name: "d", SizeBytes: 16 << 20, Near: cloud.MachineRef{Name: "m"}})
+	must(t, err)
+	on := func(name string) cloud.AttachmentRequest {
+		return cloud.AttachmentRequest{Disk: cloud.DiskRef{Name: "d"}, Machine: cloud.MachineRef{Name: name}}
+	}
+	use := func(name, script string) string {
+		attachment, err := c.AttachDisk(t.Context(), on(name))
+		must(t, err)
+		output, err := c.machines[name].host.Run(t.Context(), "sh", "-ec", "mkdir /run/d; "+script, attachment.Devices[0])
+		if err != nil {
+			t.Fatal(err, output)
+		}
+		return output
+	}
+	use("m", "mkfs.ext4 -q $0; mount $0 /run/d; echo kept >/run/d/mark; sync -f /run/d")
+	if err := c.DetachDisk(t.Context(), on("m")); backend.CodeOf(err) != backend.CodeInUse {
+		t.Errorf("detaching a mounted disk gave %v", err)
+	}
+	must(t, c.Terminate(t.Context(), cloud.TerminateRequest{Name: "m"}))
+	if got := use("n", "mount $0 /run/d; cat /run/d/mark; umount /run/d"); got != "kept\n" {
+		t.Errorf("the next machine read %q", got)
+	}
+	must(t, c.DetachDisk(t.Context(), on("n")))
+	if left, _ := os.ReadDir(c.machines["n"].host.Path(deviceDir)); len(left) > 0 {
+		t.Errorf("the machine still has %v", left)
+	}
+}
+
 func TestFailedDaemonIsRestartedAndDeadMachineIsGone(t *testing.T) {
 	c := newCloud(t)
 	_, err := c.Launch(t.Context(), launch)

@@ -12,7 +12,7 @@ import (
 
 func devCommand(a *app) *cobra.Command {
 	return group(&cobra.Command{Use: "dev", Short: "Run a farm that grows and shrinks on this machine"},
-		devUpCommand(a), devDownCommand(a), devSuperviseCommand(a))
+		devUpCommand(a), devDownCommand(a), devInterruptCommand(a), devSuperviseCommand(a))
 }
 
 func devDirFlag(cmd *cobra.Command, dir *string) {
@@ -73,6 +73,20 @@ func devDownCommand(a *app) *cobra.Command {
 		} else {
 			a.Notef("There is no farm in %s.", dir)
 		}
+		return nil
+	}
+	return cmd
+}
+
+func devInterruptCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "interrupt MACHINE", Short: "Give a spot machine of a local farm two minutes' notice", Args: argCount(1, 1)}
+	var dir string
+	devDirFlag(cmd, &dir)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := dev.Interrupt(dir, args[0]); err != nil {
+			return err
+		}
+		a.Printf("The cloud will take %s back in two minutes.\n", args[0])
 		return nil
 	}
 	return cmd

@@ -14,6 +14,7 @@ import (
 func wireScaling(n *node) error {
 	n.plan(scaling.Planners()...)
 	n.lead("launcher", (&launcher.Launcher{Open: n.openCloud, Token: n.joinToken, Log: n.log}).Run)
+	wireCloud(n)
 
 	report := status.Handler(n.store, n.name, func() string { return n.ledger.Status().Leader })
 	n.farmMux.Handle("GET /farm/status", report)

@@ -97,6 +97,7 @@ func adopt(d *state.Draft, m *api.Machine, confirmed cloud.Machine) {
 	const reason = "the cloud confirmed it"
 	m.Status.ProviderID, m.Status.Error = confirmed.ID, ""
 	if zone := (labels.Set{corev1.LabelTopologyZone: confirmed.Zone}); confirmed.Zone != "" && len(validation.IsValidLabelValue(confirmed.Zone)) == 0 {
+		m.Status.Zone = confirmed.Zone
 		m.Spec.NodeLabels = labels.Merge(m.Spec.NodeLabels, zone)
 		if node := scaling.NodeOf(d, m); node != nil && node.Labels[corev1.LabelTopologyZone] != confirmed.Zone {
 			node = state.Edit(node)
