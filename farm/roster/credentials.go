@@ -22,7 +22,7 @@ const (
 
 func (r *Roster) createToken(ctx context.Context, _ string, request api.TokenRequest) (api.TokenResponse, error) {
 	if request.Role != api.RoleJoin && request.Role.Groups() == nil {
-		return api.TokenResponse{}, refusal(http.StatusUnprocessableEntity, "the role %q is none of join, admin and view", request.Role)
+		return api.TokenResponse{}, refusal(http.StatusUnprocessableEntity, "the role %q is none of join, admin, view and scale", request.Role)
 	}
 	if request.TTL.Duration < 0 {
 		return api.TokenResponse{}, refusal(http.StatusUnprocessableEntity, "the lifetime %s is negative", request.TTL.Duration)
@@ -84,7 +84,7 @@ func newCredential(d *state.Draft, name string, spec api.CredentialSpec, ca []by
 func checkCredential(request api.CredentialRequest) error {
 	switch user := request.User; {
 	case request.Role.Groups() == nil:
-		return refusal(http.StatusUnprocessableEntity, "the role %q is neither admin nor view", request.Role)
+		return refusal(http.StatusUnprocessableEntity, "the role %q is none of admin, view and scale", request.Role)
 	case user == "" || len(user) > maxUserName || strings.ContainsFunc(user, func(c rune) bool { return !unicode.IsPrint(c) }):
 		return refusal(http.StatusUnprocessableEntity, "a user's name must be 1 to %d bytes of printable text", maxUserName)
 	case strings.HasPrefix(user, "system:") || strings.HasPrefix(user, "mcn:"):

@@ -26,12 +26,15 @@ const (
 	RoleAdmin Role = "admin"
 	// RoleView reads everything but Secrets.
 	RoleView Role = "view"
+	// RoleScale sends signals, and can do nothing else.
+	RoleScale Role = "scale"
 )
 
 // Groups that the roles map to.
 const (
 	GroupAdmins  = "system:masters"
 	GroupViewers = "mcn:viewers"
+	GroupScalers = "mcn:scalers"
 )
 
 // Groups returns the groups that a role puts its holder in.
@@ -41,6 +44,8 @@ func (r Role) Groups() []string {
 		return []string{GroupAdmins}
 	case RoleView:
 		return []string{GroupViewers}
+	case RoleScale:
+		return []string{GroupScalers}
 	default:
 		return nil
 	}

@@ -47,6 +47,8 @@ type FarmSpec struct {
 	ScaleDownDelay *metav1.Duration `json:"scaleDownDelay,omitempty"`
 	// JoinTimeout is how long a launched machine has to join before it is terminated.
 	JoinTimeout *metav1.Duration `json:"joinTimeout,omitempty"`
+	// SignalCooldown is the least time between two signals that change one target's size. Unset, it is a minute, or ScaleDownDelay if that is shorter.
+	SignalCooldown *metav1.Duration `json:"signalCooldown,omitempty"`
 	// MaxNodes is the most MCNs that the farm grows to.
 	MaxNodes *int32 `json:"maxNodes,omitempty"`
 	// Org is the UUID of the organisation that owns the farm. The farm makes one up if none is set.

@@ -21,6 +21,13 @@ var everything = []rbacv1.PolicyRule{
 	{Verbs: []string{"*"}, NonResourceURLs: []string{"*"}},
 }
 
+// signalling is all that the role scale may do. No binding adds to it, not even one for everyone who is authenticated.
+var signalling = []rbacv1.PolicyRule{
+	{Verbs: []string{"post"}, NonResourceURLs: []string{api.SignalsPath}},
+	{Verbs: []string{"delete"}, NonResourceURLs: []string{api.SignalsPath + "/*"}},
+	{Verbs: []string{"create"}, APIGroups: []string{api.GroupVersion.Group}, Resources: []string{"signals"}},
+}
+
 // Action is what a request does: a verb on a resource or, when Path is set, on a URL outside the resources.
 type Action struct {
 	Verb                         string
@@ -79,6 +86,10 @@ func Rules(r state.Reader, user api.User, namespace string) iter.Seq[rbacv1.Poli
 		}
 		if slices.Contains(user.Groups, api.GroupAdmins) {
 			yieldAll(everything)
+			return
+		}
+		if slices.Contains(user.Groups, api.GroupScalers) {
+			yieldAll(signalling)
 			return
 		}
 		for _, b := range state.List[*rbacv1.ClusterRoleBinding](r, "") {

@@ -96,7 +96,8 @@ func (a *app) kubeconfigFor(config *rest.Config, userName string, user clientcmd
 func issueCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "issue USER", Aliases: []string{"create"}, Short: "Print a new kubeconfig for a named user", Args: argCount(1, 1)}
 	server, format := serverFlag(cmd), outputFlag(cmd)
-	role := choiceFlag(cmd, "role", "", string(api.RoleView), "view reads all but Secrets; admin does everything", string(api.RoleView), string(api.RoleAdmin))
+	role := choiceFlag(cmd, "role", "", string(api.RoleView), "view reads all but Secrets; admin does everything; scale only sends signals",
+		string(api.RoleView), string(api.RoleAdmin), string(api.RoleScale))
 	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
 		config, err := a.portableConfig(*server)
 		if err != nil {

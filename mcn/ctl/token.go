@@ -28,11 +28,12 @@ func tokenCreateCommand(a *app) *cobra.Command {
 		Use:   "create",
 		Short: "Print a new token, which cannot be read again",
 		Example: "  mcnctl token create               # for mcnd --join HOST --token TOKEN\n" +
-			"  mcnctl token create --role view   # a read-only bearer token for the API",
+			"  mcnctl token create --role view   # a read-only bearer token for the API\n" +
+			"  mcnctl token create --role scale  # a bearer token that can only send signals",
 		Args: argCount(0, 0),
 	}
 	role := choiceFlag(cmd, "role", "", string(api.RoleJoin), "what the token is for",
-		string(api.RoleJoin), string(api.RoleAdmin), string(api.RoleView))
+		string(api.RoleJoin), string(api.RoleAdmin), string(api.RoleView), string(api.RoleScale))
 	ttl := cmd.Flags().Duration("ttl", 0, "how long the token lasts, 0 for ever (default 24h for a join token, else for ever)")
 	format := outputFlag(cmd)
 	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {

@@ -33,6 +33,10 @@ func farmKinds() []*Kind {
 			group: api.GroupVersion, resource: "machines", clusterWide: true, farmStatus: true, verbs: readOnly,
 			columns: columns.Machine(),
 		}),
+		define(entry[*api.Signal]{
+			group: api.GroupVersion, resource: "signals", clusterWide: true, farmStatus: true, verbs: append([]string{"create"}, removable...),
+			defaults: func(s *api.Signal) { s.Spec.Default() }, admit: admit.Signal, validate: validate.Signal, columns: columns.Signal(),
+		}),
 		define(entry[*api.Member]{
 			group: api.GroupVersion, resource: "members", clusterWide: true, farmStatus: true, verbs: readOnly,
 			columns: columns.Member(),

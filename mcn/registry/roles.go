@@ -85,7 +85,7 @@ func viewerRules() []rbacv1.PolicyRule {
 		}
 		rules = append(rules, allow(readVerbs, kind.GVK.Group, resources))
 	}
-	return append(rules, allowURLs("get", "/farm/*"))
+	return append(rules, allowURLs("get", "/farm/* /infrastructure/*"))
 }
 
 func allow(verbs, group, resources string) rbacv1.PolicyRule {

@@ -1,0 +1,23 @@
+package lookup
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// SignalLive reports whether a signal holds its target.
+func SignalLive(signal *api.Signal) bool {
+	return signal.Status.Phase == api.SignalLive && signal.DeletionTimestamp == nil
+}
+
+// Signalled narrows the limits of a NodeSet or a workload to what its live signals allow.
+func Signalled(r state.Reader, target metav1.Object, least, most int32) (int32, int32) {
+	for _, signal := range state.List[*api.Signal](r, "") {
+		if SignalLive(signal) && signal.Status.TargetUID == target.GetUID() {
+			least, most = signal.Status.Narrow(least, most)
+		}
+	}
+	return least, most
+}
