@@ -2,9 +2,17 @@ package lookup
 
 import corev1 "k8s.io/api/core/v1"
 
+// DriverReplica is the csi driver of a template's volume that stands for a different claim in each replica.
+const DriverReplica = "replica.mcn.io"
+
+// PerReplica reports whether a volume is of DriverReplica. A pod has one only until it is given its claim.
+func PerReplica(volume *corev1.Volume) bool {
+	return volume.CSI != nil && volume.CSI.Driver == DriverReplica
+}
+
 // Persistent reports whether a pod's volume comes from a claim.
 func Persistent(volume *corev1.Volume) bool {
-	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil
+	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || PerReplica(volume)
 }
 
 // ClaimName names the claim, in the pod's namespace, behind a Persistent volume. It is empty while the pod has been given none.
