@@ -1,0 +1,141 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// settleTime is more than the coarsest step of any file system's clock. A write in the same step as the last one would leave a file's stamp as it is.
+const settleTime = 2 * time.Second
+
+// Source is a tree to be copied. Nothing in it is changed, and nothing outside it is read.
+type Source struct {
+	Dir string
+	// Key is the same as the Target's.
+	Key string
+	// Still says that nothing should be writing to the tree. The pass fails if something is seen to.
+	Still bool
+}
+
+// Send reads a target's inventory while it writes what the target lacks. A failure is also written, for the target to report.
+func (s Source) Send(ctx context.Context, inventory io.Reader, changes io.Writer) error {
+	out := newWriter(changes)
+	sums, err := newSummer(s.Key)
+	if err == nil {
+		sender := &sender{Source: s, have: newReader(inventory), out: out, sums: sums, buffer: make([]byte, blockSize)}
+		err = walk(ctx, s.Dir, func(e *entry, h *handle) error { return sender.send(ctx, e, h) })
+	}
+	if err == nil {
+		_, err = io.Copy(io.Discard, inventory)
+	}
+	if err != nil {
+		return errors.Join(err, out.put(record{Failure: err.Error()}), out.Flush())
+	}
+	return out.end()
+}
+
+type sender struct {
+	Source
+	have   *reader
+	out    *writer
+	sums   *summer
+	buffer []byte
+}
+
+func (s *sender) send(ctx context.Context, e *entry, h *handle) error {
+	if !e.is(unix.S_IFREG) {
+		return s.out.put(record{Entry: e})
+	}
+	old, err := s.have.find(e.Path)
+	if err != nil {
+		return err
+	}
+	if old != nil && old.is(unix.S_IFREG) {
+		e.Base = &base{old.Size, old.Modified}
+		if old.Stamp == h.stamp() && old.Size == e.Size {
+			e.Stamp = old.Stamp
+			return s.repeat(e)
+		}
+	}
+	file, err := h.open(unix.O_RDONLY)
+	if errors.Is(err, unix.EWOULDBLOCK) && !s.Still {
+		// The pod has a lease on it. A later pass brings the content.
+		e.Base = nil
+		return s.out.put(record{Entry: e})
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	before, aged := h.stamp(), time.Since(time.Unix(h.stat.Ctim.Unix())) > settleTime
+	switch err := checkNoWriter(file); {
+	case err == nil && aged:
+		e.Stamp = before
+	case errors.Is(err, unix.EAGAIN) && s.Still:
+		return errors.New("a program still has it open for writing")
+	}
+	if err := s.compare(ctx, e, file); err != nil || !s.Still {
+		return err
+	}
+	if err := h.refresh(); err != nil || h.stamp() == before {
+		return err
+	}
+	return errors.New("a program is still changing it")
+}
+
+// checkNoWriter fails if the file is open or mapped for writing, or if that cannot be told. A write through
+// a mapping, or one that is under way, changes a file with no change to its stamp; a later writer cannot.
+func checkNoWriter(file *os.File) error {
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err != nil {
+		return err
+	}
+	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	return err
+}
+
+// repeat gives the inventory's account of a file that has not changed since.
+func (s *sender) repeat(e *entry) error {
+	if err := s.out.put(record{Entry: e}); err != nil {
+		return err
+	}
+	for {
+		b, err := s.have.block()
+		if b == nil {
+			return err
+		}
+		if err := s.out.put(record{Block: &block{Index: b.Index, Sum: b.Sum}}); err != nil {
+			return err
+		}
+	}
+}
+
+// compare sums all of a file, and sends the blocks whose sums the target does not have.
+func (s *sender) compare(ctx context.Context, e *entry, file *os.File) error {
+	if err := s.out.put(record{Entry: e}); err != nil {
+		return err
+	}
+	from := &blocks{file: file, size: e.Size}
+	return from.each(ctx, 0, from.count(), s.buffer, func(index int64, runs []run, content []byte) error {
+		b := &block{Index: index, Sum: s.sums.of(content), Runs: runs}
+		if e.Base != nil {
+			if old, err := s.have.findBlock(index); err != nil {
+				return err
+			} else if old != nil && old.Sum == b.Sum {
+				b.Runs = nil
+			}
+		}
+		if err := s.out.put(record{Block: b}); err != nil {
+			return err
+		}
+		for _, r := range b.Runs {
+			if _, err := s.out.Write(content[r.From:r.To]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
