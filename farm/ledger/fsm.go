@@ -22,6 +22,9 @@ type fsm struct {
 	replica  Replica
 	disk     *disk
 	revision atomic.Uint64
+	// index is that of the last entry that was applied, and advanced holds a signal once that has changed the content.
+	index    atomic.Uint64
+	advanced chan struct{}
 	// wrote is told how many bytes were applied.
 	wrote func(bytes int)
 	// fail is told of an entry that could not be applied. No later one is, or this copy would differ from the others.
@@ -43,6 +46,7 @@ func (f *fsm) load() error {
 			return err
 		}
 		f.revision.Store(state.revision())
+		f.index.Store(state.index())
 		return f.replica.Reset(content, state.revision())
 	})
 }
@@ -52,7 +56,7 @@ func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry
 
 // ApplyBatch implements raft.BatchingFSM.
 func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
-	outcomes := make([]any, len(entries))
+	outcomes, before := make([]any, len(entries)), f.revision.Load()
 	if !f.broken.Load() {
 		if err := f.disk.insist(func() error { return f.apply(entries, outcomes) }); err != nil {
 			f.broken.Store(true)
@@ -62,6 +66,14 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	if f.broken.Load() {
 		for i := range outcomes {
 			outcomes[i] = outcome{err: journal.ErrUnknownOutcome}
+		}
+		return outcomes
+	}
+	f.index.Store(max(f.index.Load(), entries[len(entries)-1].Index))
+	if f.revision.Load() != before {
+		select {
+		case f.advanced <- struct{}{}:
+		default:
 		}
 	}
 	return outcomes

@@ -57,7 +57,6 @@ type Ledger struct {
 	raft     *raft.Raft
 	started  atomic.Bool
 	contacts contacts
-	announce chan struct{}
 
 	// ctx ends when the ledger closes or breaks.
 	ctx     context.Context
@@ -77,7 +76,7 @@ func Open(config Config) (_ *Ledger, err error) {
 		return nil, err
 	}
 	l := &Ledger{
-		id: config.MemberID, network: config.Network, announce: make(chan struct{}, 1),
+		id: config.MemberID, network: config.Network,
 		contacts: contacts{byID: map[string]Contact{}},
 		standing: standing{since: time.Now(), changed: make(chan struct{})},
 	}
@@ -91,7 +90,7 @@ func Open(config Config) (_ *Ledger, err error) {
 	if err != nil {
 		return nil, err
 	}
-	l.fsm = &fsm{db: db, replica: config.Replica, wrote: (&pages{dir: config.Dir}).touch, fail: l.stop}
+	l.fsm = &fsm{db: db, replica: config.Replica, wrote: (&pages{dir: config.Dir}).touch, fail: l.stop, advanced: make(chan struct{}, 1)}
 	l.fsm.disk = &disk{ctx: l.ctx, report: func(fault error) { l.diskFault(fault, config.DiskFault) }}
 	if err := l.fsm.load(); err != nil {
 		return nil, &DamageError{Path: db.Path(), Cause: err}
@@ -115,6 +114,9 @@ func (l *Ledger) startRaft(config Config) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := verifyHistory(config.Dir, snapshots, logs); err != nil {
+		return err
+	}
 	network := transport{ledger: l, calls: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: streams{config.Network.RaftListener(), l}, Logger: logger, MaxPool: 2, Timeout: 5 * time.Second,
 		MaxRPCsInFlight: 1, // no pipeline, so that every append passes through transport
@@ -136,7 +138,7 @@ func (l *Ledger) startRaft(config Config) (err error) {
 			return errors.Join(err, network.Close())
 		}
 	}
-	if l.raft, err = raft.NewRaft(settings, l.fsm, logs, logs, snapshots, network); err != nil {
+	if l.raft, err = raft.NewRaft(settings, l.fsm, logs, logs, renewingSnapshots{snapshots, l}, network); err != nil {
 		return errors.Join(err, network.Close())
 	}
 	l.started.Store(true)
@@ -194,20 +196,6 @@ func (l *Ledger) replicatesTo(id raft.ServerID, term uint64) bool {
 	}
 	_, listed := l.Servers()[string(id)]
 	return listed && l.raft.State() == raft.Leader && l.raft.CurrentTerm() == term
-}
-
-// announceCommits follows writes with a no-op, as followers learn of a commit only with the next append.
-func (l *Ledger) announceCommits() {
-	for {
-		select {
-		case <-l.ctx.Done():
-			return
-		case <-l.announce:
-			if len(l.Servers()) > 1 {
-				_ = l.wait(l.ctx, l.raft.Barrier(0)) // a new leader starts with a no-op of its own
-			}
-		}
-	}
 }
 
 // wait is future.Error, which may never return once raft has shut down, with a way out.

@@ -33,6 +33,8 @@ type member struct {
 	others   *sync.Map
 	listener net.Listener
 	mux      *http.ServeMux
+	// deaf has the IDs of the members that get nothing from this one.
+	deaf sync.Map
 
 	mu       sync.Mutex
 	values   map[string]string
@@ -60,7 +62,21 @@ func (m *member) DialRaft(ctx context.Context, id string) (net.Conn, error) {
 	if !ok {
 		return nil, peer.ErrUnreachable
 	}
-	return (&net.Dialer{}).DialContext(ctx, "tcp", other.(*member).listener.Addr().String())
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", other.(*member).listener.Addr().String())
+	return cable{Conn: conn, from: m, to: id}, err
+}
+
+type cable struct {
+	net.Conn
+	from *member
+	to   string
+}
+
+func (c cable) Write(p []byte) (int, error) {
+	if _, cut := c.from.deaf.Load(c.to); cut {
+		return 0, peer.ErrUnreachable
+	}
+	return c.Conn.Write(p)
 }
 
 func (m *member) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -77,6 +77,10 @@ func (f *fsm) replay(dir string) error {
 		return err
 	}
 	defer logs.Close()
+	// With no snapshot, the applied state stands for the entries that the log has dropped.
+	if err := f.db.View(func(tx *bbolt.Tx) error { next = max(next, appliedIn(tx).index()+1); return nil }); err != nil {
+		return err
+	}
 	last, err := logs.LastIndex()
 	for ; err == nil && next <= last; next++ {
 		var entry raft.Log

@@ -131,22 +131,8 @@ func (t *Term) commit(ctx context.Context, entry []byte) (uint64, error) {
 	case err != nil:
 		return 0, fmt.Errorf("%w (%w)", journal.ErrUnknownOutcome, err)
 	}
-	select {
-	case t.ledger.announce <- struct{}{}:
-	default:
-	}
 	result := future.Response().(outcome)
 	return result.first, result.err
-}
-
-// Latest implements store.Ledger. A write is acknowledged only after the leader has
-// applied it, so the leader's revision includes them all if it still leads afterwards.
-func (t *Term) Latest(ctx context.Context) (uint64, error) {
-	revision := t.ledger.fsm.revision.Load()
-	if t.ledger.wait(ctx, t.ledger.raft.VerifyLeader()) != nil || t.over() {
-		return 0, journal.ErrNoLeader
-	}
-	return revision, nil
 }
 
 // Servers is Ledger.Servers.

@@ -19,11 +19,27 @@ type Contact struct {
 	Rejecting bool
 	// Refused is when its machine last refused a connection, which shows that the machine is up and its daemon is not.
 	Refused time.Time
+
+	// asked is when the last message that it answered as a follower was sent, and term is that message's.
+	asked time.Time
+	term  uint64
 }
 
 type contacts struct {
 	mu   sync.Mutex
 	byID map[string]Contact
+	// updated is nil while no one waits.
+	updated chan struct{}
+}
+
+// next returns a channel that is closed at the next update.
+func (c *contacts) next() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.updated == nil {
+		c.updated = make(chan struct{})
+	}
+	return c.updated
 }
 
 func (c *contacts) get(id string) Contact {
@@ -38,6 +54,10 @@ func (c *contacts) update(id string, change func(*Contact)) {
 	contact := c.byID[id]
 	change(&contact)
 	c.byID[id] = contact
+	if c.updated != nil {
+		close(c.updated)
+		c.updated = nil
+	}
 }
 
 func (c *contacts) forget(id string) {
@@ -124,12 +144,17 @@ const appendRetry = 200 * time.Millisecond
 
 func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	heartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
+	t.ledger.holdBackCommit(request)
 	for {
+		sent := time.Now()
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
 		if err == nil {
 			t.ledger.contacts.update(string(id), func(c *Contact) {
 				if c.Answered = time.Now(); !heartbeat {
 					c.Rejecting = !response.Success
+				}
+				if response.Term <= request.Term && sent.After(c.asked) {
+					c.asked, c.term = sent, request.Term
 				}
 			})
 			return nil
