@@ -77,14 +77,14 @@ func decodeSection(node *yaml.Node, into reflect.Value, name string) error {
 			field = reflect.New(into.Type().Elem()).Elem()
 		} else {
 			for candidate, value := range into.Fields() {
-				if tag, _, _ := strings.Cut(candidate.Tag.Get("yaml"), ","); tag == key && tag != "" {
+				if key != "" && keyOf(candidate) == key {
 					field = value
 				}
 			}
 		}
 		switch {
 		case !field.IsValid():
-			return fmt.Errorf("line %d: unknown key %q", pair[0].Line, full)
+			return fmt.Errorf("line %d: unknown key %.100q; %s", pair[0].Line, full, nearestKey(into.Type(), name, key))
 		case seen[key]:
 			return fmt.Errorf("line %d: %q is given twice", pair[0].Line, full)
 		case pair[0].Tag == "!!merge":

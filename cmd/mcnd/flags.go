@@ -13,9 +13,13 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/daemon"
+	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
-const defaultConfigFile = "/etc/mcn/config.yaml"
+const (
+	defaultConfigFile = "/etc/mcn/config.yaml"
+	jobs              = "check, clear, reset, join or restore"
+)
 
 // errAnswered reports that --help or --version was all that was asked for.
 var errAnswered = errors.New("answered")
@@ -90,8 +94,8 @@ func each(set func(string) error) func(string) error {
 }
 
 // configure lays the variables over the file, and the flags over both.
-func configure(args []string, lookupEnv func(string) (string, bool), out io.Writer) (daemon.Config, error) {
-	config := daemon.DefaultConfig()
+func configure(args []string, lookupEnv func(string) (string, bool), out io.Writer) (config daemon.Config, job service.Job, err error) {
+	config = daemon.DefaultConfig()
 	all := settings(&config)
 	given := map[string][]string{}
 	flags := pflag.NewFlagSet("mcnd", pflag.ContinueOnError)
@@ -104,40 +108,41 @@ func configure(args []string, lookupEnv func(string) (string, bool), out io.Writ
 	}
 	file, _ := lookupEnv("MCN_CONFIG")
 	flags.StringVar(&file, "config", file, "")
+	flags.Func("only", "", parsed(&job, jobs))
 	version, help := flags.Bool("version", false, ""), flags.BoolP("help", "h", false, "")
 	switch err := flags.Parse(args); {
 	case err != nil:
-		return config, fmt.Errorf("%w (see mcnd --help)", err)
+		return config, job, fmt.Errorf("%w (see mcnd --help)", err)
 	case flags.NArg() > 0:
-		return config, errors.New("mcnd takes only flags (see mcnd --help)")
+		return config, job, errors.New("mcnd takes only flags (see mcnd --help)")
 	case *version:
 		_, _ = fmt.Fprintln(out, "mcnd", api.Version)
-		return config, errAnswered
+		return config, job, errAnswered
 	case *help:
 		usage(out, all)
-		return config, errAnswered
+		return config, job, errAnswered
 	}
 
 	if file != "" {
 		if err := readConfigFile(file, &config); err != nil {
-			return config, err
+			return config, job, err
 		}
 	} else if err := readConfigFile(defaultConfigFile, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return config, err
+		return config, job, err
 	}
 	for _, s := range all {
 		if value, _ := lookupEnv(s.variable()); value != "" {
 			if err := s.set(value); err != nil {
-				return config, fmt.Errorf("%s=%q: %w", s.variable(), value, err)
+				return config, job, fmt.Errorf("%s=%q: %w", s.variable(), value, err)
 			}
 		}
 		for _, value := range given[s.name] {
 			if err := s.set(value); err != nil {
-				return config, fmt.Errorf("--%s %q: %w", s.name, value, err)
+				return config, job, fmt.Errorf("--%s %q: %w", s.name, value, err)
 			}
 		}
 	}
-	return config, nil
+	return config, job, nil
 }
 
 func usage(out io.Writer, all []setting) {
@@ -145,5 +150,5 @@ func usage(out io.Writer, all []setting) {
 	for _, s := range append(slices.Clone(all), setting{name: "config", argument: "FILE", help: "the configuration file (default " + defaultConfigFile + ")"}) {
 		_, _ = fmt.Fprintf(out, "  %-24s%s\n", "--"+s.name+" "+s.argument, s.help)
 	}
-	_, _ = fmt.Fprint(out, "  --version\n\nEach flag is also a variable: MCN_DATA_DIR, MCN_JOIN and so on. Flags win over variables, and both over the file.\n")
+	_, _ = fmt.Fprint(out, "  --only JOB              do one job for mcnctl or the package, and exit: "+jobs+"\n  --version\n\nEach setting is also a variable: MCN_DATA_DIR, MCN_JOIN and so on. Flags win over variables, and both over the file.\n")
 }

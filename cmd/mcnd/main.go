@@ -8,39 +8,63 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/micro-cloud-node/mcn/mcn/daemon"
+	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
+// The unit starts mcnd again after exitFailure, and not after the others.
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	exitRemoved = 3
 )
 
 func main() {
 	daemon.PauseIfAsked()
-	config, err := configure(os.Args[1:], os.LookupEnv, os.Stdout)
+	config, job, err := configure(os.Args[1:], os.LookupEnv, os.Stdout)
 	if errors.Is(err, errAnswered) {
 		return
 	} else if err != nil {
-		exit(exitUsage, err)
+		exit(daemon.SettingError{Err: err})
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal ends the process at once.
-	context.AfterFunc(ctx, stop)
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.LogLevel}))
+	ctx, log := untilSignal(), service.NewLog(config.LogLevel)
 	slog.SetDefault(log)
-	if err = daemon.Run(ctx, config, log); errors.Is(err, daemon.ErrRestart) {
+	if job != "" {
+		err = daemon.Do(ctx, job, config, os.Stdin, os.Stdout, log)
+	} else if err = daemon.Run(ctx, config, log); errors.Is(err, daemon.ErrRestart) {
 		err = restart()
 	}
 	if err != nil {
-		exit(exitFailure, err)
+		exit(err)
 	}
 }
 
-// restart replaces the process and keeps its ID, so it needs no service manager. It returns only if it fails.
+// untilSignal's context ends with the first signal. A second SIGINT or SIGTERM ends the process at once.
+func untilSignal() context.Context {
+	ctx, stop := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, service.StopPods)
+	go func() {
+		for <-signals == service.StopPods {
+			stop(daemon.ErrStopPods)
+		}
+		stop(nil)
+		toldToEnd.Store(true)
+		signal.Reset(os.Interrupt, syscall.SIGTERM)
+	}()
+	return ctx
+}
+
+var toldToEnd atomic.Bool
+
+// restart replaces the process and keeps its ID, so it needs no service manager. It returns only if it fails, or is no longer wanted.
 func restart() error {
+	if toldToEnd.Load() {
+		return nil
+	}
 	program, err := os.Executable()
 	if err == nil {
 		err = syscall.Exec(program, os.Args, os.Environ())
@@ -48,7 +72,14 @@ func restart() error {
 	return fmt.Errorf("start again: %w", err)
 }
 
-func exit(code int, err error) {
+func exit(err error) {
 	fmt.Fprintln(os.Stderr, "mcnd:", err)
-	os.Exit(code)
+	service.Status(err.Error())
+	switch {
+	case errors.As(err, new(daemon.SettingError)):
+		os.Exit(exitUsage)
+	case errors.Is(err, daemon.ErrLeft):
+		os.Exit(exitRemoved)
+	}
+	os.Exit(exitFailure)
 }

@@ -31,6 +31,9 @@ func (d delegate) NotifyUpdate(node *memberlist.Node) {
 	}
 	d.change(func(alive map[string]Health) {
 		alive[node.Name] = health
+		if delete(d.g.stopped, node.Name); health.Stopping {
+			d.g.stopped[node.Name] = true
+		}
 		if time.Since(d.g.started) <= firstContact {
 			d.g.heard[node.Name] = true
 		}

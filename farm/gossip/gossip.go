@@ -27,6 +27,8 @@ const maxFault = 400
 type Health struct {
 	// Starting is true for the first moments of a daemon, when its Node keeps the condition that it had.
 	Starting bool `json:"starting,omitempty"`
+	// Stopping is true of a daemon that is ending cleanly, with its pods left running.
+	Stopping bool `json:"stopping,omitempty"`
 	// Fault is why the member cannot take pods. It is empty for one that can.
 	Fault string `json:"fault,omitempty"`
 	// HasCAKey is true of a member that could lead.
@@ -70,13 +72,14 @@ type Gossip struct {
 	own     Health
 	alive   map[string]Health
 	heard   map[string]bool
+	stopped map[string]bool
 	changed chan struct{}
 }
 
 // Start listens, as a member that is starting.
 func Start(config Config) (*Gossip, error) {
 	g := &Gossip{
-		started: time.Now(), heard: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
+		started: time.Now(), heard: map[string]bool{}, stopped: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
 		own: Health{Starting: true, Epoch: config.Farm.Epoch}, alive: map[string]Health{}, changed: make(chan struct{}),
 	}
 	settings := memberlist.DefaultLANConfig()
@@ -132,7 +135,7 @@ func (g *Gossip) UseKeys(farm trust.Farm) error {
 func (g *Gossip) Announce(health Health) {
 	health.Fault = strings.ToValidUTF8(health.Fault, "?")
 	g.mu.Lock()
-	health.Epoch = g.own.Epoch
+	health.Epoch, health.Stopping = g.own.Epoch, g.own.Stopping
 	same := g.own == health
 	g.own = health
 	g.mu.Unlock()

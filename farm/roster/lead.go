@@ -84,6 +84,7 @@ func (r *Roster) review(d *state.Draft, term *ledger.Term, alive map[string]goss
 		}
 		e := evidence{
 			silent:     r.Gossip.Silent(member.Name),
+			stopped:    r.Gossip.Stopped(member.Name),
 			answering:  d.Now.Sub(contact.Answered) < unansweredAfter,
 			unanswered: min(d.Now.Sub(contact.Answered), d.Now.Sub(term.Began)),
 			refusing:   d.Now.Sub(contact.Refused) < unansweredAfter,

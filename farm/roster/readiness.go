@@ -22,6 +22,7 @@ const (
 	joinGrace = 30 * time.Second
 
 	reasonJoining = "Joining"
+	reasonStopped = "Stopped"
 )
 
 // readiness is a Node's Ready condition without its times.
@@ -40,7 +41,9 @@ type evidence struct {
 	unanswered time.Duration
 	// refusing says that its machine has lately refused a connection to the peer port.
 	refusing bool
-	age      time.Duration
+	// stopped says that its daemon gave notice of a clean stop.
+	stopped bool
+	age     time.Duration
 }
 
 // judge returns the condition that a member's Node should have, given the one that it has.
@@ -57,6 +60,8 @@ func judge(was readiness, e evidence) readiness {
 		return was
 	case was == lost && !e.answering, !e.silent && e.unanswered < unansweredAfter:
 		return was
+	case (e.stopped || (was.reason == reasonStopped && e.health == nil)) && !e.answering && e.unanswered < daemonGrace:
+		return readiness{corev1.ConditionFalse, reasonStopped, "mcnd was stopped cleanly, so its pods are left there for a minute"}
 	case e.refusing && e.unanswered < daemonGrace:
 		return readiness{corev1.ConditionFalse, "DaemonDown", "mcnd is not running; the machine is up, so its pods are left there for a minute"}
 	case e.health != nil:

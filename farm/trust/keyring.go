@@ -35,6 +35,9 @@ func HasIdentity(dataDir string) bool {
 	return err == nil
 }
 
+// RemoveIdentity makes a data folder belong to no farm.
+func RemoveIdentity(dataDir string) error { return os.RemoveAll(filepath.Join(dataDir, identityFile)) }
+
 // OpenKeyring reads the identity in a data folder. It returns nil when there is none.
 func OpenKeyring(dataDir string) (*Keyring, error) {
 	k := &Keyring{path: filepath.Join(dataDir, identityFile)}

@@ -14,7 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const choiceVersion = 1
+const (
+	choiceFile    = "runtime.json"
+	choiceVersion = 1
+)
 
 // choice is made once for a data folder, because the images and containers are in the containerd that it names.
 type choice struct {
@@ -24,7 +27,7 @@ type choice struct {
 }
 
 func choose(dataDir string) (choice, error) {
-	path := filepath.Join(dataDir, "runtime.json")
+	path := filepath.Join(dataDir, choiceFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		chosen := firstChoice(dataDir)

@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
 const (
@@ -57,19 +59,29 @@ func (r *Runtime) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	pid := runningPrivate()
-	if pid == 0 {
-		var err error
-		if pid, err = r.startPrivate(); err != nil {
-			return fmt.Errorf("start containerd: %w", err)
-		}
-		r.log.Info("started a private containerd", "socket", privateSocket, "snapshotter", r.choice.Snapshotter)
-		r.conn.ResetConnectBackoff()
+	pid, err := r.ensurePrivate(ctx)
+	if err != nil {
+		return err
 	}
 	if err := awaitExit(ctx, pid); err != nil || ctx.Err() != nil {
 		return err
 	}
+	if service.Managed() {
+		return fmt.Errorf("containerd exited: see journalctl -u %s", privateUnit)
+	}
 	return fmt.Errorf("containerd exited; its log is %s", r.privateLog())
+}
+
+func (r *Runtime) ensurePrivate(ctx context.Context) (pid int, err error) {
+	if pid = runningPrivate(); pid != 0 {
+		return pid, nil
+	}
+	if pid, err = r.startPrivate(ctx); err != nil {
+		return 0, fmt.Errorf("start containerd: %w", err)
+	}
+	r.log.Info("started a private containerd", "socket", privateSocket, "snapshotter", r.choice.Snapshotter)
+	r.conn.ResetConnectBackoff()
+	return pid, nil
 }
 
 func (r *Runtime) privateLog() string { return filepath.Join(r.dataDir, "containerd.log") }
@@ -90,13 +102,16 @@ func runningPrivate() int {
 	return pid
 }
 
-func (r *Runtime) startPrivate() (int, error) {
+func (r *Runtime) startPrivate(ctx context.Context) (int, error) {
 	if err := os.MkdirAll(runDir, 0o711); err != nil {
 		return 0, err
 	}
 	config := fmt.Sprintf(configTemplate, filepath.Join(r.dataDir, "containerd"), runDir+"/state", privateSocket)
 	if err := os.WriteFile(privateConfig, []byte(config), 0o600); err != nil {
 		return 0, err
+	}
+	if service.Managed() {
+		return startUnit(ctx)
 	}
 	r.boundPrivateLog()
 	output, err := os.OpenFile(r.privateLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

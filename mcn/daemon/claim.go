@@ -14,6 +14,8 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
+var errDataDirBusy = errors.New("another mcnd is already running on the data folder")
+
 // lockDataDir claims the data folder, if there is one yet, until the process ends.
 func (n *node) lockDataDir() error {
 	if n.locked {
@@ -25,12 +27,13 @@ func (n *node) lockDataDir() error {
 	} else if err != nil {
 		return fmt.Errorf("open the data folder %s: %w", n.config.DataDir, err)
 	}
-	n.onClose(func() error { return unix.Close(fd) })
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("another mcnd is already running on the data folder %s", n.config.DataDir)
-	} else if err != nil {
+	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		if _ = unix.Close(fd); errors.Is(err, unix.EWOULDBLOCK) {
+			return fmt.Errorf("%w %s", errDataDirBusy, n.config.DataDir)
+		}
 		return fmt.Errorf("lock the data folder %s: %w", n.config.DataDir, err)
 	}
+	n.onClose(func() error { return unix.Close(fd) })
 	n.locked = true
 	return nil
 }

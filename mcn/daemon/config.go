@@ -69,6 +69,12 @@ func (q *Quantity) UnmarshalText(text []byte) (err error) {
 	return nil
 }
 
+// SettingError is a refusal that only a change of settings can cure.
+type SettingError struct{ Err error }
+
+func (e SettingError) Error() string { return e.Err.Error() }
+func (e SettingError) Unwrap() error { return e.Err }
+
 // The longest prefix that leaves room for the API, DNS and some Services.
 const maxServiceBits = 27
 
@@ -91,7 +97,7 @@ func (c *Config) check() (err error) {
 			return fmt.Errorf("--join %q is not a host name or an address: leave out any scheme and port", host)
 		}
 	}
-	if err := errors.Join(checkRange("--pod-cidr", c.PodCIDR, roster.MemberBits), checkRange("--service-cidr", c.ServiceCIDR, maxServiceBits), c.Network.check()); err != nil {
+	if err := errors.Join(checkRange("--pod-cidr", c.PodCIDR, roster.MemberBits), checkRange("--service-cidr", c.ServiceCIDR, maxServiceBits), c.Network.check(), c.Images.Validate()); err != nil {
 		return err
 	}
 	c.DataDir, err = filepath.Abs(c.DataDir)
@@ -117,7 +123,7 @@ func (c *Config) joinHosts() []string {
 // agree refuses ranges that were asked for and are not the farm's.
 func (c *Config) agree(podCIDR, serviceCIDR netip.Prefix) error {
 	if (c.PodCIDR.IsValid() && c.PodCIDR != podCIDR) || (c.ServiceCIDR.IsValid() && c.ServiceCIDR != serviceCIDR) {
-		return fmt.Errorf("the farm was founded with --pod-cidr %s and --service-cidr %s, which cannot change", podCIDR, serviceCIDR)
+		return SettingError{fmt.Errorf("the farm was founded with --pod-cidr %s and --service-cidr %s, which cannot change", podCIDR, serviceCIDR)}
 	}
 	return nil
 }

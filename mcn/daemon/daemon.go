@@ -11,6 +11,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/roster"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/containerd"
+	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
 // parts are wired in this order, so each may use what those before it have put on the node.
@@ -59,7 +60,7 @@ var parts = []func(*node) error{
 // Everything that can be refused is checked before the machine or the farm is changed.
 func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	if err := config.check(); err != nil {
-		return err
+		return SettingError{err}
 	}
 	if os.Geteuid() != 0 {
 		return errors.New("mcnd must run as root, because it makes containers and network interfaces: start it with sudo")
@@ -67,14 +68,24 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	if err := containerd.Check(); err != nil {
 		return err
 	}
-	n := newNode(ctx, config, log)
+	if service.Hold.Await(ctx) != nil {
+		return nil
+	}
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer end(nil)
+	n := newNode(life, config, log)
 	defer n.close()
+	defer context.AfterFunc(ctx, func() { end(n.prepareToStop(context.Cause(ctx))) })()
+	n.tellSystemd()
 	err := n.start()
 	if err == nil {
 		log.Info("mcnd is running", "version", api.Version, "node", n.name, "address", n.config.Advertise, "kubeconfig", n.kubeconfigPath())
 		<-n.ctx.Done()
 	}
 	if ctx.Err() != nil {
+		if <-life.Done(); errors.Is(context.Cause(life), ErrRestart) {
+			return ErrRestart
+		}
 		return nil
 	}
 	if cause := context.Cause(n.ctx); errors.Is(cause, roster.ErrRemoved) {
@@ -86,7 +97,7 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 }
 
 func (n *node) start() error {
-	for _, step := range []func() error{n.lockDataDir, n.listen, n.identifySelf, n.prepareLedger, n.openLedger, n.enterFarm} {
+	for _, step := range []func() error{n.lockDataDir, n.listen, n.identifySelf, n.registerProcess, n.prepareLedger, n.openLedger, n.enterFarm} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -13,6 +13,8 @@ type gates struct {
 	faults []error
 	// changed holds a signal when the answer of ready may have changed.
 	changed chan struct{}
+	// watched is closed at that time too, for any number of readers.
+	watched chan struct{}
 }
 
 var errStarting = errors.New("is starting")
@@ -27,12 +29,25 @@ func (n *node) gate(name string) func(error) {
 	return func(fault error) {
 		g.mu.Lock()
 		g.faults[i] = fault
+		if g.watched != nil {
+			close(g.watched)
+			g.watched = nil
+		}
 		g.mu.Unlock()
 		select {
 		case g.changed <- struct{}{}:
 		default:
 		}
 	}
+}
+
+func (g *gates) watch() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watched == nil {
+		g.watched = make(chan struct{})
+	}
+	return g.watched
 }
 
 // ready names the first closed gate.

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/roster"
 	"github.com/micro-cloud-node/mcn/farm/trust"
@@ -40,11 +42,11 @@ func (n *node) identifySelf() (err error) {
 	case exists(n.backupPath()) && !joining:
 		identity, err = n.restore()
 	case n.keyring != nil && !joining:
-		return n.removedError()
+		return ErrLeft
 	case n.keyring == nil && exists(n.ledgerDir()):
 		return fmt.Errorf("%s has a ledger but not the identity.json that opens it: restore that file, or use another --data-dir", n.config.DataDir)
 	case joining:
-		identity, err = n.join()
+		identity, err = n.join(n.makeDataDir)
 	default:
 		identity, err = n.found()
 	}
@@ -111,9 +113,12 @@ func (n *node) checkSameFarm() error {
 	identity := n.keyring.Identity()
 	token, err := trust.ParseJoinToken(n.config.Token)
 	if err == nil && !identity.Farm.EverHad(token.CAHash) {
-		return fmt.Errorf("%s belongs to the farm %s, and the token is another farm's: to join that one, use an empty --data-dir", n.config.DataDir, identity.Farm.ID)
+		err = fmt.Errorf("%s belongs to the farm %s, and the token is another farm's: to join that one, use `mcnctl join` or an empty --data-dir", n.config.DataDir, identity.Farm.ID)
 	}
-	return err
+	if err != nil {
+		return SettingError{err}
+	}
+	return nil
 }
 
 func (n *node) ranges() (podCIDR, serviceCIDR netip.Prefix) {
@@ -123,7 +128,7 @@ func (n *node) ranges() (podCIDR, serviceCIDR netip.Prefix) {
 func (n *node) found() (trust.Identity, error) {
 	podCIDR, serviceCIDR := n.ranges()
 	if podCIDR.Overlaps(serviceCIDR) {
-		return trust.Identity{}, fmt.Errorf("--pod-cidr %s overlaps --service-cidr %s", podCIDR, serviceCIDR)
+		return trust.Identity{}, SettingError{fmt.Errorf("--pod-cidr %s overlaps --service-cidr %s", podCIDR, serviceCIDR)}
 	}
 	if err := podnet.CheckFree(podCIDR, serviceCIDR); err != nil {
 		return trust.Identity{}, fmt.Errorf("%w: choose another with --pod-cidr or --service-cidr", err)
@@ -131,18 +136,19 @@ func (n *node) found() (trust.Identity, error) {
 	return roster.NewFarm(n.profile, serviceCIDR.String())
 }
 
-func (n *node) join() (trust.Identity, error) {
+// join calls prepare once the farm has accepted the token, and before it records a member.
+func (n *node) join(prepare func() error) (trust.Identity, error) {
 	if n.config.Token == "" {
-		return trust.Identity{}, errors.New("--join needs --token: `mcnctl token create` prints one on any member of the farm")
+		return trust.Identity{}, SettingError{errors.New("--join needs --token: `mcnctl token create` prints one on any member of the farm")}
 	}
 	token, err := trust.ParseJoinToken(n.config.Token)
 	if err != nil {
-		return trust.Identity{}, err
+		return trust.Identity{}, SettingError{err}
 	}
 	if n.config.Advertise.IsLoopback() {
 		return trust.Identity{}, errors.New("this host has no address at which other MCNs could reach it: give one with --advertise")
 	}
-	return roster.Joining{
+	identity, err := roster.Joining{
 		Hosts: n.config.joinHosts(), Token: token, Profile: n.profile, Log: n.log,
 		Accept: func(pods, services string) error {
 			podCIDR, serviceCIDR, err := parseRanges(pods, services)
@@ -155,10 +161,13 @@ func (n *node) join() (trust.Identity, error) {
 			if err != nil {
 				return fmt.Errorf("cannot join the farm: %w", err)
 			}
-			// A folder that cannot be made must not leave a member in the farm.
-			return n.makeDataDir()
+			return prepare()
 		},
 	}.Join(n.ctx)
+	if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
+		err = SettingError{err}
+	}
+	return identity, err
 }
 
 func parseRanges(pods, services string) (podCIDR, serviceCIDR netip.Prefix, err error) {
@@ -194,10 +203,11 @@ func (n *node) leave(ctx context.Context) error {
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("%w, and it could not clean up; start it again to retry: %w", roster.ErrRemoved, err)
 	}
-	err := n.keyring.Update(func(i *trust.Identity) { i.Stage, i.CAKeys = trust.StageRemoved, nil })
-	return errors.Join(n.removedError(), err)
+	if err := n.keyring.Update(func(i *trust.Identity) { i.Stage, i.CAKeys = trust.StageRemoved, nil }); err != nil {
+		return fmt.Errorf("%w, and it could not record that: %w", roster.ErrRemoved, err)
+	}
+	return ErrLeft
 }
 
-func (n *node) removedError() error {
-	return fmt.Errorf("%w: start it with --join and a new token to join a farm again, or with an empty --data-dir to found one", roster.ErrRemoved)
-}
+// ErrLeft ends the daemon of a removed MCN that has nothing left to undo.
+var ErrLeft = fmt.Errorf("%w: start it with --join and a new token, or run `mcnctl join`, to join a farm again; `mcnctl reset` founds a new one", roster.ErrRemoved)

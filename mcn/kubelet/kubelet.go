@@ -91,6 +91,8 @@ type Kubelet struct {
 	workers map[types.UID]*worker
 	// dispatched fires when the workers have been brought up to a view.
 	dispatched signal
+	// suspending is set once the machine is shutting down.
+	suspending bool
 }
 
 // New returns a Kubelet that has touched no pod yet.

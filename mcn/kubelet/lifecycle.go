@@ -165,6 +165,9 @@ func (w *worker) withdraw(ctx context.Context, pod *corev1.Pod) {
 
 // conclude gives a pod whose containers have all stopped its outcome. It needs the lock.
 func (w *worker) conclude() {
+	if w.suspended {
+		return
+	}
 	w.record.Outcome = corev1.PodSucceeded
 	for _, r := range w.runners {
 		if status := &r.history.Status; status.State.Waiting != nil && status.LastTerminationState.Terminated != nil {

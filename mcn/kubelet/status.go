@@ -78,6 +78,9 @@ func (w *worker) conditions(stored *corev1.Pod, lost bool) []corev1.PodCondition
 	}
 	ready := containers
 	ready.Type = corev1.PodReady
+	if w.suspended {
+		ready = condition(corev1.PodReady, false, "MachineShutdown", "its machine is shutting down")
+	}
 	for _, gate := range stored.Spec.ReadinessGates {
 		if ready.Status == corev1.ConditionTrue && lookup.PodCondition(stored, gate.ConditionType).Status != corev1.ConditionTrue {
 			ready = condition(corev1.PodReady, false, "ReadinessGatesNotReady", fmt.Sprintf("the condition of readiness gate %q is not True", gate.ConditionType))

@@ -69,7 +69,7 @@ func (r *runner) supervise(ctx, wanted context.Context, fresh bool) {
 		return
 	}
 	r.w.mu.Lock()
-	r.history.Exit = &exit
+	r.history.Exit = r.judgeExit(exit)
 	r.w.save()
 	r.w.mu.Unlock()
 	r.finish(ctx, nil)

@@ -33,6 +33,8 @@ type worker struct {
 	beginStop, expire context.CancelFunc
 	// released is closed when nothing of the pod runs or holds an address.
 	released chan struct{}
+	// lived is closed when no container runs any more.
+	lived chan struct{}
 
 	sandboxing sync.Mutex
 	sandbox    *sandbox
@@ -45,6 +47,8 @@ type worker struct {
 	// reporting is unset while the pod's status is someone else's to write.
 	reporting bool
 	removable bool
+	// suspended is true of a pod that is stopped for the machine's shutdown, and has no outcome by that.
+	suspended bool
 	events    []event
 }
 
@@ -59,6 +63,10 @@ func newWorker(k *Kubelet, pod *corev1.Pod) *worker {
 		w.runners = append(w.runners, newRunner(w, i, &c))
 	}
 	w.stopIfTold(nil)
+	if w.lived = make(chan struct{}); k.suspending {
+		w.suspend()
+		w.beginStop()
+	}
 	return w
 }
 
@@ -164,7 +172,7 @@ func (w *worker) run(ctx context.Context) {
 	if w.record.Outcome == "" {
 		w.live(ctx)
 	}
-	if ctx.Err() != nil {
+	if close(w.lived); ctx.Err() != nil || w.record.Outcome == "" {
 		return
 	}
 	w.edit(func() { w.reporting = true })

@@ -1,0 +1,199 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/micro-cloud-node/mcn/farm/backup"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/lb/proxy"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/atomicfile"
+	"github.com/micro-cloud-node/mcn/mcn/containerd"
+	"github.com/micro-cloud-node/mcn/mcn/podnet"
+	"github.com/micro-cloud-node/mcn/mcn/service"
+)
+
+const (
+	// jobPatience covers a daemon that stops its pods, and the clearing after it.
+	jobPatience   = shutdownGrace + shutdownSlack + 2*time.Minute
+	maxTokenBytes = 4096
+)
+
+// Do carries out a job in place of running an MCN. A daemon that runs stops its pods, waits, and starts again.
+// No job but join needs the ledger or the identity to be readable.
+func Do(ctx context.Context, job service.Job, config Config, in io.Reader, out io.Writer, log *slog.Logger) error {
+	if err := config.check(); err != nil {
+		return SettingError{err}
+	}
+	if job == service.JobCheck {
+		return json.NewEncoder(out).Encode(examine(ctx, config, log))
+	}
+	if os.Geteuid() != 0 {
+		return fmt.Errorf("only root can %s this machine: use sudo", job)
+	}
+	ctx, cancel := context.WithTimeout(ctx, jobPatience)
+	defer cancel()
+	n := newNode(ctx, config, log)
+	defer n.close()
+	switch job {
+	case service.JobJoin:
+		return n.joinInstead(in)
+	case service.JobRestore:
+		return n.restoreInstead(in)
+	case service.JobReset:
+		return n.reset()
+	default:
+		return n.clear()
+	}
+}
+
+func examine(ctx context.Context, config Config, log *slog.Logger) service.Setup {
+	setup := service.Setup{Release: api.Version, DataDir: config.DataDir, BackendDir: config.BackendDir, StatusAddress: config.StatusAddress, Join: config.Join}
+	var err error
+	if setup.Runtime, setup.Snapshotter, err = containerd.Examine(ctx, config.DataDir, log); err != nil {
+		setup.Runtime, setup.RuntimeFault = "", err.Error()
+	}
+	return setup
+}
+
+// joinInstead disturbs the present farm only once the other has accepted the token, and forgets it only when admitted.
+func (n *node) joinInstead(in io.Reader) error {
+	token, err := io.ReadAll(io.LimitReader(in, maxTokenBytes))
+	if err != nil {
+		return err
+	}
+	if n.config.Token = strings.TrimSpace(string(token)); len(n.config.joinHosts()) == 0 {
+		return SettingError{errors.New("name a member of the farm to join")}
+	}
+	if n.keyring, err = trust.OpenKeyring(n.config.DataDir); err != nil {
+		return err
+	}
+	if err := n.describeMachine(); err != nil {
+		return err
+	}
+	identity, err := n.join(n.clear)
+	if err == nil {
+		err = n.forget()
+	}
+	if err == nil {
+		_, err = trust.CreateKeyring(n.config.DataDir, identity)
+	}
+	return err
+}
+
+func (n *node) restoreInstead(in io.Reader) error {
+	content, err := io.ReadAll(in)
+	if err == nil {
+		_, _, err = backup.Read(bytes.NewReader(content))
+	}
+	if err == nil {
+		err = n.reset()
+	}
+	if err == nil {
+		err = atomicfile.Write(n.backupPath(), content, 0o600)
+	}
+	return err
+}
+
+func (n *node) reset() error {
+	if err := n.clear(); err != nil {
+		return err
+	}
+	return n.forget()
+}
+
+// forget names what it deletes, so that volumes and whatever else is in the data folder stay.
+func (n *node) forget() error {
+	for _, path := range []string{n.kubeconfigPath(), n.backupPath(), n.ledgerDir() + ".aside", n.ledgerDir()} {
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+	}
+	return trust.RemoveIdentity(n.config.DataDir)
+}
+
+// takeOver has a running daemon stop its pods and let go of the data folder. It starts again when this process ends.
+func (n *node) takeOver() error {
+	release, err := service.Hold.Take()
+	if err != nil {
+		return err
+	}
+	n.onClose(release)
+	for told := 0; ; {
+		err, pid := n.makeDataDir(), service.Daemon.Holder()
+		switch busy := errors.Is(err, errDataDirBusy); {
+		case err == nil && pid != 0 && pid != told:
+			return fmt.Errorf("the mcnd that runs here has another data folder than %s", n.config.DataDir)
+		case !busy:
+			return err
+		case pid != 0 && pid != told:
+			told = pid
+			_ = unix.Kill(pid, service.StopPods) // it may have ended
+		}
+		if pause(n.ctx, 20*time.Millisecond) != nil {
+			return fmt.Errorf("%w, and has not stopped", err)
+		}
+	}
+}
+
+func (n *node) clear() error {
+	if err := n.takeOver(); err != nil {
+		return err
+	}
+	if err := containerd.Clear(n.ctx, n.config.DataDir, n.log); err != nil {
+		return err
+	}
+	return errors.Join(
+		removeUnmounted(filepath.Join(n.config.DataDir, "pods")), removeUnmounted(podMemoryDir),
+		proxy.New(proxy.Config{LinkPrefix: podnet.LinkPrefix}).Remove(n.ctx), podnet.Clear(podnet.DefaultDir),
+	)
+}
+
+// removeUnmounted empties a folder. It deletes nothing while anything is mounted below it, since that may be a volume.
+func removeUnmounted(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		err = unmountBelow(dir)
+	}
+	for _, entry := range entries {
+		if err == nil {
+			err = os.RemoveAll(filepath.Join(dir, entry.Name()))
+		}
+	}
+	return err
+}
+
+func unmountBelow(dir string) error {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	for _, mount := range slices.Backward(mounts) {
+		if mount.Mountpoint == dir {
+			continue
+		}
+		if refused := unix.Unmount(mount.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); refused != nil {
+			err = errors.Join(err, fmt.Errorf("unmount %s: %w", mount.Mountpoint, refused))
+		}
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package daemon
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/service"
+)
+
+// ErrStopPods, as the cause of the end of Run's context, has the pods stopped first. They run again at the next start.
+var ErrStopPods = errors.New("the machine is shutting down")
+
+const (
+	// shutdownGrace caps pods' grace periods. With shutdownSlack it is within the unit's TimeoutStopSec.
+	shutdownGrace = 2 * time.Minute
+	shutdownSlack = 15 * time.Second
+	// readyPatience is when a daemon that waits for something else counts as started, since starting it again would not help.
+	readyPatience = 30 * time.Second
+)
+
+func (n *node) isWired() bool {
+	select {
+	case <-n.wired:
+		return true
+	default:
+		return false
+	}
+}
+
+// registerProcess lets mcnctl find this daemon.
+func (n *node) registerProcess() error {
+	release, err := service.Daemon.Take()
+	if err == nil {
+		n.onClose(release)
+	}
+	return err
+}
+
+// prepareToStop runs while every loop still does. It returns ErrRestart when the stop is for a job.
+func (n *node) prepareToStop(cause error) (next error) {
+	if errors.Is(cause, ErrStopPods) && service.Hold.Holder() != 0 {
+		next = ErrRestart
+	}
+	switch {
+	case !n.isWired():
+	case errors.Is(cause, ErrStopPods) || service.MachineStopping():
+		// Peers are not asked to wait: pods that have stopped are better started elsewhere.
+		n.log.Info("stopping the pods")
+		n.gate("mcnd")(errors.New("is stopping its pods"))
+		ctx, cancel := context.WithTimeout(n.ctx, shutdownGrace+shutdownSlack)
+		defer cancel()
+		n.kubelet.Suspend(ctx, shutdownGrace)
+	default:
+		n.log.Info("stopping; the pods keep running")
+		n.roster.Gossip.AnnounceStop()
+	}
+	return next
+}
+
+// tellSystemd keeps the unit's state. The watchdog is fed until the daemon has closed, as a removed MCN takes time to stop its pods.
+func (n *node) tellSystemd() {
+	if !service.Managed() {
+		return
+	}
+	service.Status("Starting")
+	slow := time.AfterFunc(readyPatience, service.Ready)
+	go service.Watchdog(n.loopCtx, n.probeSelf, func(err error) { n.log.Error("mcnd is not answering itself", "error", err) })
+	n.run("systemd", func(ctx context.Context) error {
+		for {
+			changed := n.gates.watch()
+			if fault := n.ready(); fault != nil {
+				service.Status("Not ready: " + fault.Error())
+			} else if service.Status("Ready, as the Node " + n.name); slow.Stop() {
+				service.Ready()
+			}
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-changed:
+			}
+		}
+	})
+}
+
+// probeSelf fails or hangs only for what a restart can cure: a deadlock, or an API that has stopped answering.
+// A lost leader, a full disk and a hung containerd are the Node's condition instead.
+func (n *node) probeSelf(ctx context.Context) error {
+	if !n.isWired() || n.ctx.Err() != nil {
+		return nil
+	}
+	n.store.Watch()
+	n.ledger.Leaderless()
+	n.roster.Gossip.Watch()
+	n.kubelet.Respond()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("https://127.0.0.1:%d/healthz", api.APIPort), nil)
+	if err != nil {
+		return err
+	}
+	// The port is this process's own, and nothing secret is sent.
+	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
