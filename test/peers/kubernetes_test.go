@@ -18,13 +18,15 @@ import (
 	"github.com/micro-cloud-node/mcn/test/image"
 )
 
-const kubeconfigText = `{apiVersion: v1, kind: Config, current-context: bench,
+const kubeconfigText = `---
+{apiVersion: v1, kind: Config, current-context: bench,
 contexts: [{name: bench, context: {cluster: bench, user: bench}}], users: [{name: bench, user: {token: %q}}],
 clusters: [{name: bench, cluster: {server: %q, insecure-skip-tls-verify: true}}]}`
 
 // Test hosts may not lower an OOM score, and their disk is the real machine's, however full that is.
 const (
-	kubeletText = `{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs,
+	kubeletText = `---
+{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs,
 oomScoreAdj: 0, failSwapOn: false, imageGCHighThresholdPercent: 100, evictionHard: {memory.available: 1Mi}}`
 	containerdText = `version = 2
 [plugins."io.containerd.grpc.v1.cri"]

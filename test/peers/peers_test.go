@@ -105,6 +105,8 @@ func report(results map[string]figures) {
 		}
 		if own, theirs := results[mcnName][m], results[m.peer][m]; own > 0 && theirs > 0 {
 			fmt.Fprintf(table, "\t%.2f of %s\t%.2f", own/theirs, m.peer, m.target)
+		} else {
+			fmt.Fprint(table, "\t-\t-")
 		}
 		fmt.Fprintln(table)
 	}
