@@ -30,6 +30,7 @@ type Board struct {
 	// neighbours is built when a pod is first placed.
 	neighbours *neighbours
 	scratch    []int64
+	queued     []ranked
 }
 
 // Node is an MCN on a Board.
@@ -107,22 +108,34 @@ func Leaving(node *corev1.Node) bool {
 
 // NewBoard models the farm as it is. A terminating pod keeps its units until it is gone.
 func NewBoard(r state.Reader) *Board {
+	b := emptyBoard(r)
+	b.addPods(r)
+	return b
+}
+
+func emptyBoard(r state.Reader) *Board {
 	b := &Board{reader: r, spec: &lookup.Farm(r).Spec, byName: map[string]*Node{}}
 	nodes := state.List[*corev1.Node](r, "")
 	slices.SortStableFunc(nodes, func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	for _, node := range nodes {
 		b.AddNode(node)
 	}
+	return b
+}
+
+func (b *Board) addPods(r state.Reader) {
 	for entry := range r.Entries(r.Schema().TypeOf(&corev1.Pod{}), "") {
-		pod := entry.Object().(*corev1.Pod)
-		if Waits(pod) {
-			b.Waiting = append(b.Waiting, NewPod(pod))
-		} else if node := b.byName[pod.Spec.NodeName]; node != nil && Placed(pod) && !lookup.PodFinished(pod) {
-			b.Add(NewPod(pod), node)
-		}
+		b.addPod(entry.Object().(*corev1.Pod))
 	}
 	SortPods(b.Waiting)
-	return b
+}
+
+func (b *Board) addPod(pod *corev1.Pod) {
+	if Waits(pod) {
+		b.Waiting = append(b.Waiting, NewPod(pod))
+	} else if node := b.byName[pod.Spec.NodeName]; node != nil && Placed(pod) && !lookup.PodFinished(pod) {
+		b.Add(NewPod(pod), node)
+	}
 }
 
 // SortPods orders pods for placing: those of DaemonSets, which have no other MCN to go to,

@@ -1,6 +1,10 @@
 package weights
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"iter"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // rank orders the MCNs that have room for a pod. The first field that differs decides, and lower is better.
 type rank struct {
@@ -40,36 +44,53 @@ func (b *Board) Choose(p *Pod) *Node {
 		}
 		return nil
 	}
-	s := b.surroundings(p)
-	replicas := b.replicasByNode(p)
-	preferred := p.parsed().preferred
+	c := b.choice(p)
 	var best *Node
 	var bestRank rank
-	var gauge Gauge
-	var weight int64
-	for i, n := range b.Nodes {
-		if n.Gauge != gauge {
-			gauge, weight = n.Gauge, n.Weigh(p.Demand)
-		}
-		if !n.hasUnits(p, weight) {
-			continue
-		}
-		r := rank{replicas: replicas[i], slack: -float64(n.Used) / float64(n.Capacity), dislike: -s.preference(n), crowding: s.crowding(n)}
-		if n.Used+weight > n.Threshold {
-			r.overThreshold, r.slack = true, -r.slack
-		}
-		if n.tainted {
-			r.shunned = p.shunned(n)
-		}
-		if preferred != nil {
-			r.dislike -= preferred.Score(n.Node)
-		}
+	for _, n := range b.Nodes {
 		// The filters cost more than the rank, so only an MCN that would win goes through them.
-		if (best == nil || r.before(&bestRank)) && p.refusal(n, &s).cause == causeNone {
+		if r, room := c.rank(n); room && (best == nil || r.before(&bestRank)) && c.takes(n) {
 			best, bestRank = n, r
 		}
 	}
 	return best
+}
+
+// choice is what choosing for one pod needs to know. It lasts until the board's next.
+type choice struct {
+	pod          *Pod
+	surroundings surroundings
+	replicas     []int64
+	// weight is the pod's on the last MCN that was ranked, which had this gauge.
+	gauge  Gauge
+	weight int64
+}
+
+func (b *Board) choice(p *Pod) choice {
+	return choice{pod: p, surroundings: b.surroundings(p), replicas: b.replicasByNode(p)}
+}
+
+func (c *choice) takes(n *Node) bool { return c.pod.refusal(n, &c.surroundings).cause == causeNone }
+
+func (c *choice) rank(n *Node) (r rank, room bool) {
+	p, s := c.pod, &c.surroundings
+	if n.Gauge != c.gauge {
+		c.gauge, c.weight = n.Gauge, n.Weigh(p.Demand)
+	}
+	if !n.hasUnits(p, c.weight) {
+		return r, false
+	}
+	r = rank{replicas: c.replicas[n.index], slack: -float64(n.Used) / float64(n.Capacity), dislike: -s.preference(n), crowding: s.crowding(n)}
+	if n.Used+c.weight > n.Threshold {
+		r.overThreshold, r.slack = true, -r.slack
+	}
+	if n.tainted {
+		r.shunned = p.shunned(n)
+	}
+	if preferred := p.parsed().preferred; preferred != nil {
+		r.dislike -= preferred.Score(n.Node)
+	}
+	return r, true
 }
 
 // replicasByNode counts the pod's fellow replicas, in the order of b.Nodes. The result lasts until the next call.
@@ -93,23 +114,44 @@ func (p *Pod) shunned(n *Node) (taints int64) {
 // Place adds each pod, in order, to the best MCN that takes it, and returns those that none takes.
 func (b *Board) Place(pods []*Pod) (left []*Pod) {
 	for {
-		var refused *Pod
 		retry := false
 		left = nil
-		for _, p := range pods {
-			if refused == nil || !Alike(p, refused) {
-				if n := b.Choose(p); n != nil {
-					b.Add(p, n)
-					refused, retry = nil, retry || len(left) > 0
-					continue
-				}
+		for run := range runs(pods) {
+			choose := b.Choose
+			if first := run[0]; len(run) > 1 && first.Pinned == "" && !first.Social() {
+				q := b.queue(first)
+				choose = func(*Pod) *Node { return q.next() }
 			}
-			refused, left = p, append(left, p)
+			for i, p := range run {
+				n := choose(p)
+				if n == nil {
+					left = append(left, run[i:]...)
+					break
+				}
+				b.Add(p, n)
+				retry = retry || len(left) > 0
+			}
 		}
 		// A pod that was refused may have been waiting for the company of a later one.
 		if !retry {
 			return left
 		}
 		pods = left
+	}
+}
+
+// runs cuts pods into stretches that are alike.
+func runs(pods []*Pod) iter.Seq[[]*Pod] {
+	return func(yield func([]*Pod) bool) {
+		for len(pods) > 0 {
+			n := 1
+			for n < len(pods) && Alike(pods[0], pods[n]) {
+				n++
+			}
+			if !yield(pods[:n]) {
+				return
+			}
+			pods = pods[n:]
+		}
 	}
 }

@@ -180,7 +180,9 @@ func (nb *neighbours) count(p *Pod, delta int64) {
 		if nb.replicas[workload] == nil {
 			nb.replicas[workload] = census{}
 		}
-		nb.replicas[workload].add(p, delta)
+		if nb.replicas[workload].add(p, delta); len(nb.replicas[workload]) == 0 {
+			delete(nb.replicas, workload)
+		}
 	}
 	for _, members := range nb.members {
 		if members.has(nb.board.reader, p.Pod) {

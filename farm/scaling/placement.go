@@ -24,17 +24,12 @@ const reasonOutOfUnits = "OutOf" + string(api.ResourceUnits)
 type podWriter struct {
 	d       *state.Draft
 	written map[*corev1.Pod]bool
-	waiting bool
 }
 
 func newPodWriter(d *state.Draft) *podWriter {
 	w := &podWriter{d: d, written: map[*corev1.Pod]bool{}}
-	for entry := range d.Entries(d.Schema().TypeOf(&corev1.Pod{}), "") {
-		pod := entry.Object().(*corev1.Pod)
-		if entry.Revision() == 0 {
-			w.written[pod] = true
-		}
-		w.waiting = w.waiting || weights.Waits(pod)
+	for _, pod := range state.Written[*corev1.Pod](d) {
+		w.written[pod] = true
 	}
 	return w
 }
@@ -48,13 +43,11 @@ func (w *podWriter) edit(pod *corev1.Pod) *corev1.Pod {
 	return state.Edit(pod)
 }
 
-// planPlacement gives an MCN to each waiting pod that fits one.
-func planPlacement(d *state.Draft) {
-	w := newPodWriter(d)
-	if !w.waiting {
-		return
-	}
-	board := weights.NewBoard(d)
+// placer gives an MCN to each waiting pod that fits one.
+type placer struct{ weights.BoardKeeper }
+
+func (k *placer) plan(d *state.Draft) {
+	w, board := newPodWriter(d), k.Board(d)
 	pods := slices.DeleteFunc(board.Waiting, func(p *weights.Pod) bool { return weights.Held(p.Pod) != "" })
 	board.Place(pods)
 	for _, p := range pods {

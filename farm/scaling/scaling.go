@@ -19,8 +19,8 @@ func Planners() []state.Planner {
 	return []state.Planner{
 		{Name: "org", Plan: planOrg},
 		{Name: "units", Plan: planUnits},
-		{Name: "placement", Plan: planPlacement, Last: true},
-		{Name: "scaling", Plan: planScaling, Last: true},
+		{Name: "placement", Plan: new(placer).plan, Last: true},
+		{Name: "scaling", Plan: planScaling, Last: true, Patience: patience},
 	}
 }
 

@@ -81,7 +81,8 @@ func (g *guard) wrap(planners []state.Planner) []state.Planner {
 	wrapped := make([]state.Planner, len(planners))
 	for i, planner := range planners {
 		var benchedUntil time.Time
-		wrapped[i] = state.Planner{Name: planner.Name, Last: planner.Last, Plan: func(d *state.Draft) {
+		wrapped[i] = planner
+		wrapped[i].Plan = func(d *state.Draft) {
 			defer func() {
 				if cause := recover(); cause != nil {
 					g.log.Error("a planner panicked", "planner", planner.Name, "cause", cause, "stack", string(debug.Stack()))
@@ -92,7 +93,7 @@ func (g *guard) wrap(planners []state.Planner) []state.Planner {
 			if !d.Now.Before(benchedUntil) {
 				planner.Plan(d)
 			}
-		}}
+		}
 	}
 	return wrapped
 }

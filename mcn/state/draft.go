@@ -45,7 +45,7 @@ type Draft struct {
 	isWritten  map[slot]bool
 	conditions []journal.Condition
 	actions    []Action
-	tracking   *dependencies
+	run        *run
 }
 
 // Draft starts a set of changes.
@@ -68,10 +68,7 @@ func (d *Draft) Entry(t *Type, namespace, name string) *Entry {
 // Entries implements Reader. The caller may write to the draft while it iterates.
 func (d *Draft) Entries(t *Type, namespace string) iter.Seq[*Entry] {
 	d.noteRead(t)
-	if d.tables[t] == d.base.tables[t] {
-		return d.tables[t].scan(namespace)
-	}
-	return d.tables[t].clone().scan(namespace)
+	return d.frozen(t).scan(namespace)
 }
 
 // Put stores an object as it is, with no defaults or validation. The draft
@@ -80,7 +77,7 @@ func (d *Draft) Put(obj Object, reason string) {
 	t, key := d.Schema().TypeOf(obj), KeyOf(obj)
 	obj.GetObjectKind().SetGroupVersionKind(t.GVK)
 	verb := "create"
-	if _, existed := d.writable(t, key).entries.ReplaceOrInsert(&Entry{key: key, typ: t, meta: obj}); existed {
+	if d.writable(t, key).put(&Entry{key: key, typ: t, meta: obj}) {
 		verb = "update"
 	}
 	d.actions = append(d.actions, Action{verb, t, key, reason})
@@ -92,7 +89,7 @@ func (d *Draft) Remove(obj Object, reason string) {
 	if d.tables[t].get(key) == nil {
 		return
 	}
-	d.writable(t, key).entries.Delete(&Entry{key: key})
+	d.writable(t, key).remove(key)
 	d.actions = append(d.actions, Action{"remove", t, key, reason})
 }
 
@@ -145,6 +142,19 @@ func (d *Draft) net(yield func(slot, *Entry) bool) {
 			return
 		}
 	}
+}
+
+// Written returns the objects of a kind that the draft has stored.
+func Written[T Object](d *Draft) (list []T) {
+	for _, entry := range d.net {
+		if entry == nil {
+			continue
+		}
+		if obj, wanted := entry.meta.(T); wanted {
+			list = append(list, obj)
+		}
+	}
+	return list
 }
 
 // Txn encodes the draft, with values in the clear.

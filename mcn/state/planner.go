@@ -13,25 +13,17 @@ type Planner struct {
 	Plan func(*Draft)
 	// Last is true of a planner that must not act on a half-made plan. It sits out each round in which one before it writes.
 	Last bool
-}
-
-// dependencies are what one run of a planner depended on.
-type dependencies struct {
-	types []*Type
-	wake  time.Time
-}
-
-func (d *Draft) noteRead(t *Type) {
-	if d.tracking != nil && !slices.Contains(d.tracking.types, t) {
-		d.tracking.types = append(d.tracking.types, t)
-	}
+	// Ignores, if set, reports whether a change gives no work to a planner that had none.
+	Ignores func(Reader, Change) bool
+	// Patience, if set, says how long the planner may be kept from seeing some changes.
+	Patience func(Reader, []Change) time.Duration
 }
 
 // WakeAt asks for the running planner to run again at a time, even if nothing changes.
 // The request lasts until the planner's next run. A time that is not in the future is ignored.
 func (d *Draft) WakeAt(t time.Time) {
-	if d.tracking != nil && t.After(d.Now) {
-		d.tracking.wake = earliest(d.tracking.wake, t)
+	if d.run != nil && t.After(d.Now) {
+		d.run.wake = earliest(d.run.wake, t)
 	}
 }
 
@@ -45,35 +37,36 @@ func earliest(a, b time.Time) time.Time {
 // maxRounds bounds how often one planner may answer another within a plan.
 const maxRounds = 20
 
-// Planning runs planners over successive drafts. It skips a planner that
-// wrote nothing last time, until a kind that it read changes or its timer is due.
+// Planning runs planners over successive drafts. It skips a planner that wrote
+// nothing last time, until something that it read changes or its timer is due.
 type Planning struct {
 	planners []Planner
-	// quiet holds what each planner read when it last wrote nothing, and base the view of that time.
-	quiet []*dependencies
-	base  *View
+	calms    []*calm
+}
+
+// calm is a state for which a planner had nothing to write. That stays true whether or not the state is ever committed.
+type calm struct {
+	dependencies
+	mark mark
+	// putOff is when the planner is to see changes that could wait. It is zero while there are none.
+	putOff time.Time
 }
 
 // NewPlanning prepares to run the planners in the given order.
 func NewPlanning(planners ...Planner) *Planning {
-	return &Planning{planners: planners, quiet: make([]*dependencies, len(planners))}
+	return &Planning{planners: planners, calms: make([]*calm, len(planners))}
 }
 
 // Settle runs the planners until none has more to write. It returns when they next
 // want to run, or the zero time. It fails if they keep answering each other;
 // the draft then holds what they wrote so far.
 func (p *Planning) Settle(d *Draft) (time.Time, error) {
-	p.wake(func(t *Type) bool { return p.base == nil || p.base.tables[t] != d.base.tables[t] }, d.Now)
-	p.base = d.base
-	// What was quiet about this draft's writes says nothing if they are never committed.
-	defer p.wake(func(t *Type) bool { return d.tables[t] != d.base.tables[t] }, time.Time{})
-
 	var busy string
 	for range maxRounds {
 		if busy = p.round(d); busy == "" {
 			var next time.Time
-			for _, reads := range p.quiet {
-				next = earliest(next, reads.wake)
+			for _, c := range p.calms {
+				next = earliest(next, earliest(c.wake, c.putOff))
 			}
 			return next, nil
 		}
@@ -81,35 +74,72 @@ func (p *Planning) Settle(d *Draft) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("planner %s does not settle; its last action was %s", busy, d.actions[len(d.actions)-1])
 }
 
-// round runs each planner that is not quiet, and names the last one that wrote.
+// Recheck is for tests. Given a settled draft with no actions, it fails if a planner that skips nothing finds work.
+func (p *Planning) Recheck(d *Draft) error {
+	if _, err := NewPlanning(p.planners...).Settle(d); err != nil || len(d.actions) == 0 {
+		return err
+	}
+	return fmt.Errorf("no planner was woken to %s", d.actions[0])
+}
+
+// round runs each planner that may have work, and names the last one that wrote.
 func (p *Planning) round(d *Draft) (busy string) {
-	for i, planner := range p.planners {
-		if p.quiet[i] != nil || (planner.Last && busy != "") {
+	for i := range p.planners {
+		planner := &p.planners[i]
+		if planner.Last && busy != "" {
+			continue
+		}
+		r := p.calms[i].nextRun(d, planner)
+		if r == nil {
 			continue
 		}
 		before := len(d.actions)
-		reads := &dependencies{}
-		d.tracking = reads
+		d.run = r
 		planner.Plan(d)
-		d.tracking = nil
-		if len(d.actions) == before {
-			p.quiet[i] = reads
-			continue
+		d.run = nil
+		if r.calm != nil {
+			r.add(r.calm)
 		}
-		busy = planner.Name
-		written := map[*Type]bool{}
-		for _, action := range d.actions[before:] {
-			written[action.Type] = true
+		switch {
+		case len(d.actions) == before:
+			p.calms[i] = &calm{dependencies: r.dependencies, mark: d.mark(r.types)}
+		case r.calm == nil:
+			p.calms[i], busy = nil, planner.Name
+		default:
+			// The last calm stands, so the next run is shown these changes again, with its own.
+			busy = planner.Name
 		}
-		p.wake(func(t *Type) bool { return written[t] }, time.Time{})
 	}
 	return busy
 }
 
-func (p *Planning) wake(changed func(*Type) bool, now time.Time) {
-	for i, reads := range p.quiet {
-		if reads != nil && (slices.ContainsFunc(reads.types, changed) || (!reads.wake.IsZero() && !now.Before(reads.wake))) {
-			p.quiet[i] = nil
+// nextRun returns nil if the planner need not run now.
+func (c *calm) nextRun(d *Draft, planner *Planner) *run {
+	due := func(t time.Time) bool { return !t.IsZero() && !d.Now.Before(t) }
+	if c == nil || due(c.wake) || due(c.putOff) {
+		return &run{}
+	}
+	changes, known := d.since(c.mark, c.types)
+	if !known {
+		return &run{}
+	}
+	if len(changes) == 0 {
+		return nil
+	}
+	if planner.Ignores != nil {
+		if changes = slices.DeleteFunc(changes, func(change Change) bool { return planner.Ignores(d, change) }); len(changes) == 0 {
+			c.mark = d.mark(c.types)
+			return nil
 		}
 	}
+	if planner.Patience != nil {
+		if patience := planner.Patience(d, changes); patience > 0 {
+			c.putOff = earliest(c.putOff, d.Now.Add(patience))
+			return nil
+		}
+	}
+	if slices.ContainsFunc(changes, func(change Change) bool { return !c.narrow(change) }) {
+		return &run{}
+	}
+	return &run{calm: &c.dependencies, changes: changes}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/btree"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Entry is one stored object.
@@ -16,6 +17,8 @@ type Entry struct {
 	revision uint64
 	typ      *Type
 	meta     metav1.Object
+	// controller is empty for an object that has none.
+	controller types.UID
 	// encoded is set for an entry of a cold kind, whose meta is then only metadata.
 	encoded packed
 	// shared keeps the object's long annotations where other entries can find them.
@@ -60,17 +63,57 @@ func (e *Entry) Object() Object {
 // table holds the entries of one type in key order. A nil table is empty.
 type table struct {
 	entries *btree.BTreeG[*Entry]
+	// owned holds the same entries in order of their controller.
+	owned *btree.BTreeG[*Entry]
+	last  *write
 	// cloning guards Clone, which writes to the tree that it copies.
 	cloning sync.Mutex
 }
 
 func (t *table) clone() *table {
 	if t == nil {
-		return &table{entries: btree.NewG(16, func(a, b *Entry) bool { return a.key < b.key })}
+		return &table{
+			entries: btree.NewG(16, func(a, b *Entry) bool { return a.key < b.key }),
+			owned: btree.NewG(16, func(a, b *Entry) bool {
+				return a.controller < b.controller || (a.controller == b.controller && a.key < b.key)
+			}),
+		}
 	}
 	t.cloning.Lock()
 	defer t.cloning.Unlock()
-	return &table{entries: t.entries.Clone()}
+	return &table{entries: t.entries.Clone(), owned: t.owned.Clone(), last: t.last}
+}
+
+func (t *table) put(entry *Entry) (existed bool) {
+	if ref := metav1.GetControllerOfNoCopy(entry.meta); ref != nil {
+		entry.controller = ref.UID
+	}
+	old, existed := t.entries.ReplaceOrInsert(entry)
+	if existed && old.controller != entry.controller {
+		t.owned.Delete(old)
+	}
+	t.owned.ReplaceOrInsert(entry)
+	t.note(entry.key)
+	return existed
+}
+
+func (t *table) remove(key string) {
+	if old, existed := t.entries.Delete(&Entry{key: key}); existed {
+		t.owned.Delete(old)
+		t.note(key)
+	}
+}
+
+func (t *table) scanOwned(namespace string, controller types.UID) iter.Seq[*Entry] {
+	prefix := Key(namespace, "")
+	return func(yield func(*Entry) bool) {
+		if t == nil {
+			return
+		}
+		t.owned.AscendGreaterOrEqual(&Entry{controller: controller, key: prefix}, func(e *Entry) bool {
+			return e.controller == controller && strings.HasPrefix(e.key, prefix) && yield(e)
+		})
+	}
 }
 
 func (t *table) get(key string) *Entry {

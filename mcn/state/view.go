@@ -5,6 +5,8 @@ import (
 	"iter"
 	"maps"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 )
 
@@ -15,6 +17,8 @@ type Reader interface {
 	Entry(t *Type, namespace, name string) *Entry
 	// Entries yields a namespace's objects in key order, or all of them for the empty namespace.
 	Entries(t *Type, namespace string) iter.Seq[*Entry]
+	// Owned is Entries for the objects of one controller or, given no UID, those that have none.
+	Owned(t *Type, namespace string, controller types.UID) iter.Seq[*Entry]
 }
 
 // Get returns one object, or nil.
@@ -62,6 +66,11 @@ func (v *View) Entries(t *Type, namespace string) iter.Seq[*Entry] {
 	return v.tables[t].scan(namespace)
 }
 
+// Owned implements Reader.
+func (v *View) Owned(t *Type, namespace string, controller types.UID) iter.Seq[*Entry] {
+	return v.tables[t].scanOwned(namespace, controller)
+}
+
 // Differs reports whether any object of the given kinds, such as &corev1.Pod{},
 // was written between the two views. Every view differs from nil.
 func (v *View) Differs(other *View, kinds ...Object) bool {
@@ -88,14 +97,14 @@ func (v *View) Apply(changes []journal.Change, revision uint64) (*View, error) {
 			next.tables[t] = v.tables[t].clone()
 		}
 		if change.Value == nil {
-			next.tables[t].entries.Delete(&Entry{key: change.Name})
+			next.tables[t].remove(change.Name)
 			continue
 		}
 		entry, err := newEntry(t, change.Value, change.Revision)
 		if err != nil {
 			return nil, fmt.Errorf("%s %s: %w", change.Bucket, change.Name, err)
 		}
-		next.tables[t].entries.ReplaceOrInsert(entry)
+		next.tables[t].put(entry)
 	}
 	return next, nil
 }

@@ -24,10 +24,10 @@ func Planners() []state.Planner {
 		{Name: "statefulsets", Plan: statefulset.Plan},
 		{Name: "daemonsets", Plan: daemonset.Plan},
 		{Name: "cronjobs", Plan: cronjob.Plan},
-		{Name: "jobs", Plan: job.Plan},
+		{Name: "jobs", Plan: job.Plan, Ignores: job.Ignores},
 		{Name: "taints", Plan: eviction.DateTaints},
-		{Name: "eviction", Plan: eviction.Plan},
-		{Name: "garbage", Plan: garbage.Plan},
+		{Name: "eviction", Plan: eviction.Plan, Ignores: eviction.Ignores},
+		{Name: "garbage", Plan: garbage.Plan, Ignores: garbage.Ignores},
 		{Name: "budgets", Plan: disruption.Plan},
 	}
 }

@@ -2,11 +2,12 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
@@ -17,21 +18,10 @@ import (
 
 const podsPerMCN, podsPerWorkload = 50, 100
 
-func benchmarkPod(i int) *corev1.Pod {
-	owner := fmt.Sprintf("w%d", i/podsPerWorkload)
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: "default", Name: fmt.Sprintf("%s-%d", owner, i), Annotations: map[string]string{api.AnnotationWeight: fmt.Sprint(1 + i/podsPerWorkload%2)},
-			OwnerReferences: []metav1.OwnerReference{{Kind: "ReplicaSet", Name: owner, UID: types.UID(owner), Controller: new(true)}},
-		},
-		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app"}}},
-	}
-}
-
-// largeFarm has ready MCNs that its waiting pods would fill to about four fifths of their threshold.
-func largeFarm(b *testing.B, size int) *farm {
+// largeFarm has ready MCNs, and Deployments whose waiting pods would fill them to four fifths of their threshold.
+func largeFarm(b *testing.B, size int) (*farm, []workload) {
 	f := newFarm(b)
-	f.setFarm(fmt.Sprintf("maxNodes: %d", 2*size))
+	f.setFarm(fmt.Sprintf("cloud: {name: sim}, maxNodes: %d", 2*size))
 	f.setNodeSet("default", "template: {metadata: {labels: {kubernetes.io/instanceType: large}}}")
 	set := state.Get[*api.NodeSet](f.view, "", "default")
 	f.change(func(d *state.Draft) {
@@ -40,49 +30,88 @@ func largeFarm(b *testing.B, size int) *farm {
 			m.Status.ProviderID = m.Name
 			forecast.Admit(d, scaling.ExpectedNode(m.Name, &m.Spec, &set.Status), m)
 		}
-		for i := range size * podsPerMCN {
-			d.Put(benchmarkPod(i), "test")
+	})
+	f.step()
+	loads := make([]workload, size*podsPerMCN/podsPerWorkload)
+	for i := range loads {
+		loads[i] = workload{kind: "Deployment", name: fmt.Sprint("w", i), replicas: podsPerWorkload, weight: 1 + i%2}
+		f.apply(loads[i].manifest())
+	}
+	f.planning = state.NewPlanning(slices.DeleteFunc(planners(), func(p state.Planner) bool { return p.Last })...)
+	f.rest()
+	f.planning = state.NewPlanning(planners()...)
+	return f, loads
+}
+
+// rest is plan without the checks, which would take longer than the planners.
+func (f *farm) rest() {
+	for range 1000 {
+		d := f.settle()
+		if len(d.Actions()) == 0 {
+			return
+		}
+		f.commit(d)
+	}
+	f.t.Fatalf("the planners never stop writing")
+}
+
+// startAll places the waiting pods and lets them become ready.
+func (f *farm) startAll() {
+	f.change(func(d *state.Draft) {
+		board := weights.NewBoard(d)
+		board.Place(board.Waiting)
+		for _, placed := range board.Waiting {
+			pod := state.Edit(placed.Pod)
+			pod.Spec.NodeName = placed.Node.Name
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}}
+			d.Put(pod, "test")
 		}
 	})
 	f.step()
-	return f
+	f.rest()
 }
 
 func BenchmarkPlanning(b *testing.B) {
 	for _, size := range []int{100, 1000} {
-		b.Run(fmt.Sprintf("choose an MCN for every pod/%d MCNs", size), func(b *testing.B) {
-			f := largeFarm(b, size)
-			for b.Loop() {
-				board := weights.NewBoard(f.view)
-				if left := board.Place(board.Waiting); len(left) > 0 {
-					b.Fatalf("%d pods got no MCN", len(left))
-				}
-			}
-		})
-		b.Run(fmt.Sprintf("plan one more pod/%d MCNs", size), func(b *testing.B) {
-			f := largeFarm(b, size)
-			f.change(func(d *state.Draft) {
-				board := weights.NewBoard(d)
-				board.Place(board.Waiting)
-				for _, placed := range board.Waiting {
-					pod := state.Edit(placed.Pod)
-					pod.Spec.NodeName, pod.Status.StartTime = placed.Node.Name, new(metav1.NewTime(d.Now))
-					d.Put(pod, "test")
+		b.Run(fmt.Sprint(size, " MCNs"), func(b *testing.B) {
+			f, loads := largeFarm(b, size)
+			b.Run("place every pod", func(b *testing.B) {
+				for b.Loop() {
+					board := weights.NewBoard(f.view)
+					if left := board.Place(board.Waiting); len(left) > 0 || len(board.Waiting) != size*podsPerMCN {
+						b.Fatalf("%d of %d pods got no MCN", len(left), len(board.Waiting))
+					}
 				}
 			})
-			settle := func(d *state.Draft) {
-				_, err := state.NewPlanning(scaling.Planners()...).Settle(d)
-				f.must(err)
-			}
-			f.change(settle)
-			extra := benchmarkPod(size * podsPerMCN)
-			f.change(func(d *state.Draft) { d.Put(extra, "test") })
-			for b.Loop() {
-				d := f.view.Draft(f.now, f.source)
-				if settle(d); state.Get[*corev1.Pod](d, extra.Namespace, extra.Name).Spec.NodeName == "" {
-					b.Fatal("the pod got no MCN")
+			f.startAll()
+			b.Run("every planner from nothing", func(b *testing.B) {
+				for b.Loop() {
+					_, err := state.NewPlanning(planners()...).Settle(f.view.Draft(f.now, f.source))
+					f.must(err)
 				}
-			}
+			})
+			b.Run("one more pod", func(b *testing.B) { oneMorePod(b, f, loads) })
 		})
+	}
+}
+
+// oneMorePod times all the planners from a Deployment's new replica to its pod being placed.
+func oneMorePod(b *testing.B, f *farm, loads []workload) {
+	for i := 0; b.Loop(); i++ {
+		b.StopTimer()
+		f.rest()
+		before := f.view
+		loads[i%len(loads)].replicas++
+		f.resize(loads[i%len(loads):][:1])
+		b.StartTimer()
+		d := f.settle()
+		b.StopTimer()
+		if made := state.Written[*corev1.Pod](d); len(made) != 1 || !weights.Placed(made[0]) || len(state.Written[*appsv1.ReplicaSet](d)) != 1 {
+			b.Fatalf("the plan is %v", d.Actions())
+		}
+		// Going back keeps the farm at its size however long the benchmark runs.
+		f.view = before
+		loads[i%len(loads)].replicas--
+		b.StartTimer()
 	}
 }

@@ -67,6 +67,7 @@ func machineMinutes(t tester, shape func(int) float64, minutes int, seed uint64)
 	f, chance := newFarm(t), rand.New(rand.NewPCG(seed, 0))
 	f.setFarm("cloud: {name: sim}, balancer: {name: sim}, maxNodes: 100")
 	f.setNodeSet("default", "min: 1")
+	f.doubleCheck = false
 	loads := make([]workload, smallThreshold)
 	for i := range loads {
 		loads[i] = workload{kind: "Deployment", name: fmt.Sprint("w", i), weight: 1 + i/2}

@@ -51,6 +51,8 @@ type farm struct {
 	// pick chooses which of the possible steps are taken together. It is nil for all of them.
 	pick      func([]forecast.Step) []forecast.Step
 	decisions []api.Decision
+	// doubleCheck has each rest confirmed by planners that remember nothing.
+	doubleCheck bool
 }
 
 func planners() []state.Planner {
@@ -72,7 +74,7 @@ func planners() []state.Planner {
 func newFarm(t tester) *farm {
 	f := &farm{
 		t: t, view: state.NewView(kinds.Schema()), now: epoch, source: rand.NewPCG(1, 2),
-		planning: state.NewPlanning(planners()...), held: map[forecast.Kind]bool{},
+		planning: state.NewPlanning(planners()...), held: map[forecast.Kind]bool{}, doubleCheck: true,
 	}
 	f.change(func(d *state.Draft) {
 		f.must(registry.Found(d, registry.Founding{ID: "farm", PodCIDR: "10.64.0.0/14", ServiceCIDR: "10.68.0.0/16"}))
@@ -184,15 +186,26 @@ func (f *farm) setReady(name string, status corev1.ConditionStatus) {
 	})
 }
 
+func (f *farm) settle() *state.Draft {
+	f.t.Helper()
+	d := f.view.Draft(f.now, f.source)
+	var err error
+	f.wake, err = f.planning.Settle(d)
+	f.must(err)
+	return d
+}
+
 // plan runs the planners until they have nothing more to write.
 func (f *farm) plan() {
 	f.t.Helper()
 	for range 100 {
-		d := f.view.Draft(f.now, f.source)
-		var err error
-		f.wake, err = f.planning.Settle(d)
-		f.must(err)
+		d := f.settle()
 		if len(d.Actions()) == 0 {
+			if f.doubleCheck {
+				// Old Events go only when there is other news, so that an idle farm writes nothing.
+				timely := slices.DeleteFunc(planners(), func(p state.Planner) bool { return p.Name == "events" })
+				f.must(state.NewPlanning(timely...).Recheck(d))
+			}
 			return
 		}
 		before := f.view

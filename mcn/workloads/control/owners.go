@@ -11,48 +11,21 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-type ownerKey struct {
-	namespace string
-	// uid is empty for the objects that have no controller.
-	uid types.UID
-}
+// Index finds the objects of one kind by their controller.
+type Index[T state.Object] struct{ r state.Reader }
 
-// Index groups the objects of one kind by their controller.
-type Index[T state.Object] struct{ byOwner map[ownerKey][]T }
+// NewIndex reads nothing until it is asked.
+func NewIndex[T state.Object](r state.Reader) Index[T] { return Index[T]{r} }
 
-// NewIndex reads every object of a kind once.
-func NewIndex[T state.Object](r state.Reader) Index[T] {
-	all := state.List[T](r, "")
-	index := Index[T]{make(map[ownerKey][]T, len(all)/2)}
-	// An owner's objects are named after it, so they mostly form one run of the list, which needs no copy.
-	for len(all) > 0 {
-		key, n := keyOf(all[0]), 1
-		for n < len(all) && keyOf(all[n]) == key {
-			n++
-		}
-		if earlier := index.byOwner[key]; earlier != nil {
-			index.byOwner[key] = append(earlier, all[:n]...)
-		} else {
-			index.byOwner[key] = all[:n:n]
-		}
-		all = all[n:]
+// Of returns, in name order, what an owner controls.
+func (x Index[T]) Of(owner metav1.Object) []T { return x.owned(owner.GetNamespace(), owner.GetUID()) }
+
+func (x Index[T]) owned(namespace string, controller types.UID) (list []T) {
+	var none T
+	for entry := range x.r.Owned(x.r.Schema().TypeOf(none), namespace, controller) {
+		list = append(list, entry.Object().(T))
 	}
-	return index
-}
-
-func keyOf(obj metav1.Object) ownerKey {
-	key, refs := ownerKey{namespace: obj.GetNamespace()}, obj.GetOwnerReferences()
-	for i := range refs {
-		if refs[i].Controller != nil && *refs[i].Controller {
-			key.uid = refs[i].UID
-		}
-	}
-	return key
-}
-
-// Of returns, in name order, what an owner controlled when the index was made.
-func (x Index[T]) Of(owner metav1.Object) []T {
-	return x.byOwner[ownerKey{owner.GetNamespace(), owner.GetUID()}]
+	return list
 }
 
 // Claim returns what an owner controls, having released what its selector no
@@ -64,28 +37,24 @@ func (x Index[T]) Claim(d *state.Draft, owner state.Object, selector *metav1.Lab
 // ClaimFunc is Claim with any test of what belongs. An owner that is being deleted adopts and releases nothing.
 func (x Index[T]) ClaimFunc(d *state.Draft, owner state.Object, belongs func(T) bool) []T {
 	living := owner.GetDeletionTimestamp() == nil
-	owned := make([]T, 0, len(x.Of(owner)))
-	for _, obj := range x.Of(owner) {
-		if belongs(obj) {
-			owned = append(owned, obj)
-		} else if living {
+	owned := slices.DeleteFunc(x.Of(owner), func(obj T) bool {
+		strayed := !belongs(obj)
+		if strayed && living {
 			d.Put(Disowned(obj, owner.GetUID()), "no longer matches "+owner.GetName())
 		}
-	}
-	free := ownerKey{namespace: owner.GetNamespace()}
-	if !living || len(x.byOwner[free]) == 0 {
+		return strayed
+	})
+	if !living {
 		return owned
 	}
-	x.byOwner[free] = slices.DeleteFunc(x.byOwner[free], func(obj T) bool {
-		if obj.GetDeletionTimestamp() != nil || !belongs(obj) {
-			return false
+	for _, obj := range x.owned(owner.GetNamespace(), "") {
+		if obj.GetDeletionTimestamp() == nil && belongs(obj) {
+			obj = Disowned(obj, owner.GetUID())
+			obj.SetOwnerReferences(append(obj.GetOwnerReferences(), ControlledBy(d, owner)...))
+			d.Put(obj, "adopted by "+owner.GetName())
+			owned = append(owned, obj)
 		}
-		obj = Disowned(obj, owner.GetUID())
-		obj.SetOwnerReferences(append(obj.GetOwnerReferences(), ControlledBy(d, owner)...))
-		d.Put(obj, "adopted by "+owner.GetName())
-		owned = append(owned, obj)
-		return true
-	})
+	}
 	return owned
 }
 

@@ -7,7 +7,6 @@ import (
 	"math"
 	"reflect"
 	"slices"
-	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,7 +21,6 @@ import (
 type rollout struct {
 	d          *state.Draft
 	deployment *appsv1.Deployment
-	pods       func() control.Index[*corev1.Pod]
 	// replicas, surge and unavailable are the Deployment's numbers, resolved.
 	replicas, surge, unavailable int64
 
@@ -35,18 +33,13 @@ type rollout struct {
 
 // Plan scales the ReplicaSets of every Deployment. It relies on their status, so it runs after their planner.
 func Plan(d *state.Draft) {
-	deployments := state.List[*appsv1.Deployment](d, "")
-	if len(deployments) == 0 {
-		return
-	}
 	sets := control.NewIndex[*appsv1.ReplicaSet](d)
-	pods := sync.OnceValue(func() control.Index[*corev1.Pod] { return control.NewIndex[*corev1.Pod](d) })
 	r := new(rollout)
-	for _, deployment := range deployments {
+	for deployment := range state.Each[*appsv1.Deployment](d) {
 		if control.Spent(d) {
 			return
 		}
-		*r = rollout{d: d, deployment: deployment, pods: pods, status: deployment.Status}
+		*r = rollout{d: d, deployment: deployment, status: deployment.Status}
 		r.resolveLimits()
 		r.read(sets.Claim(d, deployment, deployment.Spec.Selector))
 		if deployment.DeletionTimestamp == nil {
@@ -132,7 +125,7 @@ func (r *rollout) recreate() {
 }
 
 func (r *rollout) stillRuns(set *appsv1.ReplicaSet) bool {
-	return slices.ContainsFunc(r.pods().Of(set), func(pod *corev1.Pod) bool { return !lookup.PodFinished(pod) })
+	return slices.ContainsFunc(control.NewIndex[*corev1.Pod](r.d).Of(set), func(pod *corev1.Pod) bool { return !lookup.PodFinished(pod) })
 }
 
 // resized reports whether the Deployment's replicas changed since its running sets were last scaled.

@@ -56,6 +56,18 @@ func Plan(d *state.Draft) {
 	}
 }
 
+// Ignores is true of a change that leaves a pod gone, or unfinished and on an MCN that drives none off.
+func Ignores(r state.Reader, change state.Change) bool {
+	pod, isPod := change.Meta().(*corev1.Pod)
+	if !isPod || change.New == nil {
+		return isPod
+	}
+	node := state.Get[*corev1.Node](r, "", pod.Spec.NodeName)
+	return !lookup.PodFinished(pod) && (!control.Placed(pod) || (node != nil && !lookup.NodeLost(node) && !slices.ContainsFunc(node.Spec.Taints, evicts)))
+}
+
+func evicts(taint corev1.Taint) bool { return taint.Effect == corev1.TaintEffectNoExecute }
+
 // stopped reports whether a deleted pod waits only for its finalizers.
 func stopped(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil && (pod.DeletionGracePeriodSeconds == nil || *pod.DeletionGracePeriodSeconds == 0)
@@ -95,7 +107,7 @@ func onLostNode(d *state.Draft, pod *corev1.Pod, node *corev1.Node) {
 // evictForTaints deletes a pod once it has outstayed its toleration of a NoExecute taint.
 func evictForTaints(d *state.Draft, pod *corev1.Pod, node *corev1.Node) {
 	for i := range node.Spec.Taints {
-		if taint := &node.Spec.Taints[i]; taint.Effect == corev1.TaintEffectNoExecute && !tolerated(d, pod, taint) {
+		if taint := &node.Spec.Taints[i]; evicts(*taint) && !tolerated(d, pod, taint) {
 			events.Normal(d, pod, "TaintManagerEviction", "Evicted by the taint "+taint.ToString())
 			control.Delete(d, pod, "it does not tolerate "+taint.ToString())
 			return
@@ -119,7 +131,7 @@ func tolerated(d *state.Draft, pod *corev1.Pod, taint *corev1.Taint) bool {
 
 // DateTaints notes when each NoExecute taint was first seen, which is where timed tolerations run from.
 func DateTaints(d *state.Draft) {
-	undated := func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute && t.TimeAdded == nil }
+	undated := func(t corev1.Taint) bool { return evicts(t) && t.TimeAdded == nil }
 	for _, node := range state.List[*corev1.Node](d, "") {
 		if !slices.ContainsFunc(node.Spec.Taints, undated) {
 			continue

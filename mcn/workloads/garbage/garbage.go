@@ -2,6 +2,7 @@
 package garbage
 
 import (
+	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -69,6 +70,21 @@ func Plan(d *state.Draft) {
 	}
 }
 
+// Ignores is true of an object that is made or changed, is not being deleted, and has all its owners. Events own nothing.
+func Ignores(r state.Reader, change state.Change) bool {
+	meta := change.Meta()
+	if change.New == nil {
+		return change.Type.GVK.Kind == "Event"
+	}
+	if old := change.Old; old != nil && (old.Meta().GetUID() != meta.GetUID() || !reflect.DeepEqual(old.Meta().GetOwnerReferences(), meta.GetOwnerReferences())) {
+		return false
+	}
+	return meta.GetDeletionTimestamp() == nil && !slices.ContainsFunc(meta.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+		owner, _ := find(r, meta.GetNamespace(), ref)
+		return owner == nil || owner.GetDeletionTimestamp() != nil
+	})
+}
+
 func standingOf(meta metav1.Object) standing {
 	switch {
 	case meta.GetDeletionTimestamp() == nil:
@@ -110,7 +126,7 @@ func (c *collector) judge(entry *state.Entry) {
 func (c *collector) standing(namespace string, ref metav1.OwnerReference) standing {
 	if c.last.uid != ref.UID || c.last.namespace != namespace {
 		c.last.namespace, c.last.uid, c.last.standing = namespace, ref.UID, present
-		if owner, known := c.find(namespace, ref); owner != nil {
+		if owner, known := find(c.d, namespace, ref); owner != nil {
 			c.last.standing = standingOf(owner)
 		} else if known {
 			c.last.standing = gone
@@ -120,7 +136,7 @@ func (c *collector) standing(namespace string, ref metav1.OwnerReference) standi
 }
 
 // find returns the owner that a reference names. When there is none, known says whether that is certain.
-func (c *collector) find(namespace string, ref metav1.OwnerReference) (owner metav1.Object, known bool) {
+func find(r state.Reader, namespace string, ref metav1.OwnerReference) (owner metav1.Object, known bool) {
 	for _, kind := range kinds.All() {
 		if kind.GVK.Kind != ref.Kind || kind.GVK.Group != schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).Group {
 			continue
@@ -130,7 +146,7 @@ func (c *collector) find(namespace string, ref metav1.OwnerReference) (owner met
 		} else if namespace == "" {
 			return nil, false
 		}
-		if entry := c.d.Entry(&kind.Type, namespace, ref.Name); entry != nil && entry.Meta().GetUID() == ref.UID {
+		if entry := r.Entry(&kind.Type, namespace, ref.Name); entry != nil && entry.Meta().GetUID() == ref.UID {
 			return entry.Meta(), true
 		}
 		return nil, true
@@ -144,7 +160,7 @@ func (c *collector) owns(ancestor types.UID, namespace string, ref metav1.OwnerR
 		return ref.UID == ancestor
 	}
 	seen[ref.UID] = true
-	owner, _ := c.find(namespace, ref)
+	owner, _ := find(c.d, namespace, ref)
 	return owner != nil && slices.ContainsFunc(owner.GetOwnerReferences(), func(next metav1.OwnerReference) bool {
 		return c.owns(ancestor, owner.GetNamespace(), next, seen)
 	})

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
-	"sync"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -39,7 +38,7 @@ type run struct {
 
 // Plan runs every Job, and deletes those whose time to live has passed.
 func Plan(d *state.Draft) {
-	pods := sync.OnceValue(func() control.Index[*corev1.Pod] { return control.NewIndex[*corev1.Pod](d) })
+	pods := control.NewIndex[*corev1.Pod](d)
 	nodes := control.ReadNodes(d)
 	for _, job := range state.List[*batchv1.Job](d, "") {
 		if job.DeletionTimestamp != nil || control.Spent(d) {
@@ -51,10 +50,21 @@ func Plan(d *state.Draft) {
 			}
 		} else if ours(job) {
 			r := &run{d: d, job: job, spec: &job.Spec, nodes: nodes, status: job.Status}
-			r.reconcile(pods().Claim(d, job, job.Spec.Selector))
+			r.reconcile(pods.Claim(d, job, job.Spec.Selector))
 		}
 	}
 	release(d)
+}
+
+// Ignores is true of a change to a pod of some other kind of controller.
+func Ignores(_ state.Reader, change state.Change) bool {
+	return !slices.ContainsFunc([]*state.Entry{change.Old, change.New}, func(entry *state.Entry) bool {
+		if entry == nil {
+			return false
+		}
+		pod, isPod := entry.Meta().(*corev1.Pod)
+		return !isPod || tracked(pod) || slices.Contains([]string{"Job", ""}, lookup.ControllerKind(pod))
+	})
 }
 
 func ours(job *batchv1.Job) bool {

@@ -21,8 +21,7 @@ type pass struct {
 	d     *state.Draft
 	pods  control.Index[*corev1.Pod]
 	nodes control.Nodes
-	// sets and loads are read when first needed, which most passes never reach.
-	sets  *control.Index[*appsv1.ReplicaSet]
+	// loads are read when first needed, which most passes never reach.
 	loads map[string]*load
 }
 
@@ -31,17 +30,13 @@ type counts struct{ replicas, labelled, ready, available int32 }
 
 // Plan creates and deletes the pods of every ReplicaSet and ReplicationController, and writes their status.
 func Plan(d *state.Draft) {
-	sets, controllers := state.List[*appsv1.ReplicaSet](d, ""), state.List[*corev1.ReplicationController](d, "")
-	if len(sets)+len(controllers) == 0 {
-		return
-	}
 	p := &pass{d: d, pods: control.NewIndex[*corev1.Pod](d), nodes: control.ReadNodes(d)}
-	for _, rs := range sets {
+	for rs := range state.Each[*appsv1.ReplicaSet](d) {
 		if !control.Spent(d) {
 			p.replicaSet(rs)
 		}
 	}
-	for _, rc := range controllers {
+	for rc := range state.Each[*corev1.ReplicationController](d) {
 		if !control.Spent(d) {
 			p.replicationController(rc)
 		}

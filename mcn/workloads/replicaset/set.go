@@ -186,12 +186,9 @@ func (s *set) beforeSurge() int {
 	if deployment == nil {
 		return s.replicas
 	}
-	if s.sets == nil {
-		s.sets = new(control.NewIndex[*appsv1.ReplicaSet](s.d))
-	}
 	demand := weights.DemandOf(kinds.TemplatePod(s.owner.GetNamespace(), s.template))
 	overlapped := 0
-	for _, other := range s.sets.Of(deployment) {
+	for _, other := range control.NewIndex[*appsv1.ReplicaSet](s.d).Of(deployment) {
 		if other.UID == s.owner.GetUID() {
 			continue
 		}

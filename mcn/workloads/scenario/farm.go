@@ -97,6 +97,7 @@ func (f *Farm) settle() {
 		f.wake, err = f.planning.Settle(d)
 		f.check(err)
 		if len(d.Actions()) == 0 {
+			f.check(f.planning.Recheck(d))
 			return
 		}
 		f.record(d)

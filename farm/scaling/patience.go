@@ -1,0 +1,39 @@
+package scaling
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// A pass of the scaling planner looks at every pod. While all pods find room, a large
+// farm therefore judges its size less often: one step later for each so many MCNs.
+const (
+	nodesAStep   = 50
+	patienceStep = 100 * time.Millisecond
+)
+
+func patience(r state.Reader, changes []state.Change) time.Duration {
+	urgent := func(change state.Change) bool {
+		switch obj := change.Meta().(type) {
+		case *corev1.Pod:
+			return weights.Waits(obj)
+		case *appsv1.ReplicaSet, *appsv1.Deployment:
+			return false
+		}
+		return true
+	}
+	if slices.ContainsFunc(changes, urgent) {
+		return 0
+	}
+	nodes := 0
+	for range r.Entries(r.Schema().TypeOf(&corev1.Node{}), "") {
+		nodes++
+	}
+	return time.Duration(nodes/nodesAStep) * patienceStep
+}

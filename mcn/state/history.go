@@ -1,0 +1,93 @@
+package state
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// write is one link in a table's history. Tables that were cloned from one another share its older links.
+type write struct {
+	key    string
+	before *write
+	depth  int
+}
+
+// note adds to the history. One that has grown long beside its table starts again, as reading the whole table is then no dearer.
+func (t *table) note(key string) {
+	if t.last == nil || t.last.depth > 256+t.entries.Len()/16 {
+		t.last = &write{}
+	}
+	t.last = &write{key, t.last, t.last.depth + 1}
+}
+
+func (t *table) lastWrite() *write {
+	if t == nil {
+		return nil
+	}
+	return t.last
+}
+
+// Change is one object before and after. Either is nil where there was none.
+type Change struct {
+	Type     *Type
+	Old, New *Entry
+}
+
+// Meta returns the newest metadata that the object had.
+func (c Change) Meta() metav1.Object {
+	if c.New != nil {
+		return c.New.meta
+	}
+	return c.Old.meta
+}
+
+// appendChanges adds how two tables differ, in key order. It fails when their histories do not meet.
+func appendChanges(changes []Change, typ *Type, from, to *table) (_ []Change, known bool) {
+	var keys []string
+	for a, b := from.lastWrite(), to.lastWrite(); a != b; {
+		if a == nil || b == nil {
+			return nil, false
+		}
+		if a.depth < b.depth {
+			a, b = b, a
+		}
+		keys, a = append(keys, a.key), a.before
+	}
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if change := (Change{typ, from.get(key), to.get(key)}); change.Old != change.New {
+			changes = append(changes, change)
+		}
+	}
+	return changes, true
+}
+
+// mark is some tables as they once were.
+type mark map[*Type]*table
+
+func (d *Draft) mark(types []*Type) mark {
+	m := make(mark, len(types))
+	for _, t := range types {
+		m[t] = d.frozen(t)
+	}
+	return m
+}
+
+// frozen returns a table that the draft's later writes leave alone.
+func (d *Draft) frozen(t *Type) *table {
+	if d.tables[t] == d.base.tables[t] {
+		return d.tables[t]
+	}
+	return d.tables[t].clone()
+}
+
+// since returns the changes to some of a mark's kinds.
+func (d *Draft) since(m mark, types []*Type) (changes []Change, known bool) {
+	for _, t := range types {
+		if changes, known = appendChanges(changes, t, m[t], d.tables[t]); !known {
+			return nil, false
+		}
+	}
+	return changes, true
+}

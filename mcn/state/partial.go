@@ -1,0 +1,121 @@
+package state
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// dependencies are what one run of a planner depended on.
+type dependencies struct {
+	// types is every kind that was read, and whole those of which any object may have mattered to all of the run.
+	types, whole []*Type
+	// listed are the kinds that Each went through, and owned those that were read only for the object in hand.
+	listed, owned []*Type
+	wake          time.Time
+}
+
+func include(set *[]*Type, types ...*Type) {
+	for _, t := range types {
+		if !slices.Contains(*set, t) {
+			*set = append(*set, t)
+		}
+	}
+}
+
+func (r *dependencies) add(other *dependencies) {
+	include(&r.types, other.types...)
+	include(&r.whole, other.whole...)
+	include(&r.listed, other.listed...)
+	include(&r.owned, other.owned...)
+	r.wake = earliest(r.wake, other.wake)
+}
+
+// run is a planner at work on a draft.
+type run struct {
+	dependencies
+	// calm is set for a partial run, in which only changes can have given the planner work.
+	calm    *dependencies
+	changes []Change
+	// inHand is the UID of the object that Each has yielded.
+	inHand types.UID
+}
+
+// narrow reports whether a change can matter only to the object itself and to its controller.
+func (r *dependencies) narrow(c Change) bool {
+	adoptable := c.New != nil && c.New.controller == "" && slices.Contains(r.owned, c.Type)
+	return !adoptable && !slices.Contains(r.whole, c.Type)
+}
+
+func (d *Draft) noteRead(t *Type) {
+	if d.run != nil {
+		include(&d.run.types, t)
+		include(&d.run.whole, t)
+	}
+}
+
+// Owned implements Reader.
+func (d *Draft) Owned(t *Type, namespace string, controller types.UID) iter.Seq[*Entry] {
+	if d.run != nil && d.run.inHand != "" && (controller == "" || controller == d.run.inHand) {
+		include(&d.run.types, t)
+		include(&d.run.owned, t)
+	} else {
+		d.noteRead(t)
+	}
+	return d.frozen(t).scanOwned(namespace, controller)
+}
+
+// Each yields, in key order, the objects of a kind that the running planner must look at. It leaves out
+// those for which it had nothing to write, if neither they, nor what they own, nor anything else that it read
+// has changed. So a planner must call it on every run, and what it does for one object must not depend on
+// having been shown another.
+func Each[T Object](d *Draft) iter.Seq[T] {
+	var none T
+	t, r := d.Schema().TypeOf(none), d.run
+	if r == nil {
+		return slices.Values(List[T](d, ""))
+	}
+	include(&r.types, t)
+	include(&r.listed, t)
+	all := d.frozen(t)
+	entries := all.scan("")
+	if r.calm != nil && slices.Contains(r.calm.listed, t) {
+		entries = slices.Values(r.touched(t, all))
+	}
+	return func(yield func(T) bool) {
+		defer func() { r.inHand = "" }()
+		for entry := range entries {
+			if r.inHand = entry.meta.GetUID(); !yield(entry.Object().(T)) {
+				return
+			}
+		}
+	}
+}
+
+// touched returns the objects of a kind that changed, or that control or controlled one that did.
+func (r *run) touched(t *Type, all *table) (entries []*Entry) {
+	var keys []string
+	for _, change := range r.changes {
+		for _, entry := range []*Entry{change.Old, change.New} {
+			if entry == nil {
+				continue
+			}
+			if change.Type == t {
+				keys = append(keys, entry.key)
+			}
+			if ref := metav1.GetControllerOfNoCopy(entry.meta); ref != nil {
+				keys = append(keys, Key(entry.meta.GetNamespace(), ref.Name))
+			}
+		}
+	}
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if entry := all.get(key); entry != nil {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
