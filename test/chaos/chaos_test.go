@@ -1,0 +1,113 @@
+package chaos
+
+import (
+	"errors"
+	"flag"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/test/harness"
+	"github.com/micro-cloud-node/mcn/test/load"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "fixes the order, lengths and victims of the faults")
+	faultCount = flag.Int("faults", len(faults), "how many faults to play")
+)
+
+// convergeEvery is how many faults pass between two full checks.
+const convergeEvery = 16
+
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	f := newFarm(t, 5)
+	limit := time.Duration(*faultCount+1) * harness.Patience
+	c, n := startClients(f, limit), &nemesis{farm: f, seed: *seed}
+	traffic := load.Start(load.Config{URL: f.app.url, PerSecond: 10, Timeout: requestTimeout, Limit: limit})
+	defer traffic.Stop()
+
+	for number := range *faultCount {
+		n.strike(number)
+		healed := time.Now()
+		harness.Eventually(t, "writes to resume", func() error { return harness.Expect(c.wroteSince(healed), "none is acknowledged") })
+		harness.Must(t, f.app.checkNothingRanTwice())
+		if played := number + 1; played%convergeEvery == 0 || played == *faultCount {
+			f.converge()
+			n.shorthanded = false
+			harness.Must(t, errors.Join(c.awaitVerdictOnRecords(), f.checkNoCrash()))
+		}
+	}
+	c.stop()
+	harness.Must(t, errors.Join(f.app.checkNothingRanTwice(), checkLinearizable(c.history, filepath.Join(f.logs, "history.html"))))
+	harness.Eventually(t, "the first epoch to be the last", func() error { return f.checkEpoch(0) })
+	reads, writes := c.tally()
+	served := traffic.Stop()
+	t.Logf("%d faults of seed %d in %s: reads %v, writes %v, %d records written, %d starts of stateful pods, %d calls to launch, %d of %d requests served",
+		*faultCount, *seed, time.Since(c.began).Round(time.Second), reads, writes, c.acknowledged, f.app.statefulStarts(),
+		f.cloud.count(cloud.OperationLaunch), served.Succeeded, served.Succeeded+served.Failed)
+	if reads[done] == 0 || c.acknowledged == 0 || served.Succeeded == 0 {
+		t.Error("the clients got too little done for the checks to mean anything")
+	}
+}
+
+func (c *clients) awaitVerdictOnRecords() (verdict error) {
+	c.t.Helper()
+	harness.Eventually(c.t, "every MCN to list its records", func() (unanswered error) {
+		verdict, unanswered = c.checkRecords()
+		return unanswered
+	})
+	return verdict
+}
+
+// Each check is shown the harm that it is there to find, done behind its back.
+func TestLongEveryCheckCanFail(t *testing.T) {
+	t.Parallel()
+	f := newFarm(t, 3)
+	c := startClients(f, harness.Patience)
+	finds := func(want string, check func() error) {
+		t.Helper()
+		harness.Eventually(t, "a check to say "+want, func() error {
+			err := check()
+			return harness.Expect(err != nil && strings.Contains(err.Error(), want), "it says %v", err)
+		})
+	}
+	finds("not linearizable", func() error {
+		f.patch(configMaps+"/register-0", `{"data": {"value": ""}}`)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return checkLinearizable(c.history, "")
+	})
+	harness.Eventually(t, "a record", func() error {
+		c.writing.Lock()
+		defer c.writing.Unlock()
+		return harness.Expect(c.acknowledged > 2, "%d are written", c.acknowledged)
+	})
+	c.stop()
+	f.admin.Kubectl(t, "delete", "configmaps", "--all", "--wait=false")
+	finds("against what the farm answered", c.awaitVerdictOnRecords)
+
+	// A forced deletion is the operator's word that the pod no longer runs, which is false on an MCN that is only cut off.
+	node := f.admin.Kubectl(t, "get", "pod", "db-0", "-o", "jsonpath={.spec.nodeName}")
+	var alone, rest []*lab.Host
+	for _, host := range f.lab.Hosts() {
+		if host.Name() == node {
+			alone = append(alone, host)
+		} else {
+			rest = append(rest, host)
+		}
+	}
+	heal := f.drop(between(alone, rest), between(rest, alone))
+	finds("", f.checkConverged)
+	f.write(request{method: "DELETE", path: "/api/v1/namespaces/default/pods/db-0?gracePeriodSeconds=0"})
+	finds("running elsewhere", f.app.checkNothingRanTwice)
+	heal()
+	f.converge()
+
+	_, err := f.lab.Add("stray", lab.Size{})
+	harness.Must(t, err)
+	finds("the cloud has the machines", f.checkNoLeak)
+}

@@ -1,0 +1,194 @@
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/test/harness"
+)
+
+// fault does harm, and returns what it did and how to undo it.
+type fault func(n *nemesis) (what string, heal func())
+
+// None of these loses more than one machine's disk, so a majority of the copies always survives.
+var faults = []fault{killDaemons, cutSomePower, cutMostPower, partition, partitionOneWay, losePackets, destroyMachine, growAndShrink}
+
+// nemesis deals the faults. A seed fixes their order, lengths and victims, and the farm's own timing does the rest.
+type nemesis struct {
+	*farm
+	seed uint64
+	// rand is that of the present fault, so that what one draws does not shift the next.
+	rand *rand.Rand
+	// shorthanded is true from the loss of a machine until the farm has converged.
+	shorthanded bool
+}
+
+// strike plays the fault with a number. Each round has every kind once. The next may begin while the farm still recovers.
+func (n *nemesis) strike(number int) {
+	order := rand.New(rand.NewPCG(n.seed, ^uint64(number/len(faults)))).Perm(len(faults))
+	n.rand = rand.New(rand.NewPCG(n.seed, uint64(number)))
+	// Most faults end around an election, and some only after the MCN has been given up for lost.
+	length := n.between(200*time.Millisecond, 2500*time.Millisecond)
+	if n.rand.IntN(5) == 0 {
+		length = n.between(6*time.Second, 9*time.Second)
+	}
+	what, heal := faults[order[number%len(faults)]](n)
+	n.log.Info("fault", "number", number+1, "what", what, "length", length)
+	n.t.Logf("%s fault %d, for %s: %s", time.Now().Format(time.TimeOnly), number+1, length, what)
+	time.Sleep(length)
+	heal()
+	n.log.Info("healed", "number", number+1)
+}
+
+func (n *nemesis) between(least, most time.Duration) time.Duration {
+	return (least + time.Duration(n.rand.Int64N(int64(most-least)))).Round(10 * time.Millisecond)
+}
+
+// split picks some machines, half the time with the leader first, and also returns the others.
+func (n *nemesis) split(least, most int) (victims, others []*lab.Host) {
+	hosts := n.powered()
+	count, aim := least+n.rand.IntN(most-least+1), n.rand.IntN(2) == 0
+	n.rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
+	if i := slices.Index(hosts, n.leader()); aim && i >= 0 {
+		hosts[0], hosts[i] = hosts[i], hosts[0]
+	}
+	count = min(count, len(hosts))
+	return hosts[:count], hosts[count:]
+}
+
+func names(hosts []*lab.Host) string {
+	var all []string
+	for _, host := range hosts {
+		all = append(all, host.Name())
+	}
+	return strings.Join(all, ", ")
+}
+
+// spare passes over a machine that the farm terminated just before a fault reached it.
+func (f *farm) spare(host *lab.Host, err error) {
+	f.t.Helper()
+	if err != nil {
+		harness.Eventually(f.t, "a fault to reach "+host.Name(), func() error {
+			return harness.Expect(!slices.Contains(f.lab.Hosts(), host), "%v", err)
+		})
+	}
+}
+
+// killDaemons relies on the cloud, which starts mcnd again after a second as a service manager would.
+func killDaemons(n *nemesis) (string, func()) {
+	victims, _ := n.split(1, 3)
+	for _, host := range victims {
+		_, err := host.Run(n.t.Context(), "sh", "-c", "for pid in $(pidof mcnd); do kill -9 $pid; done; true")
+		n.spare(host, err)
+	}
+	return "kill -9 of mcnd on " + names(victims), func() {}
+}
+
+func cutSomePower(n *nemesis) (string, func()) { return n.cutPower(1, 2) }
+func cutMostPower(n *nemesis) (string, func()) { return n.cutPower(3, n.size+2) }
+
+func (n *nemesis) cutPower(least, most int) (string, func()) {
+	victims, _ := n.split(least, most)
+	for _, host := range victims {
+		n.spare(host, n.cloud.SwitchOff(host.Name()))
+	}
+	return "power cut of " + names(victims), func() {
+		n.rand.Shuffle(len(victims), func(i, j int) { victims[i], victims[j] = victims[j], victims[i] })
+		for _, host := range victims {
+			n.spare(host, n.cloud.SwitchOn(host.Name()))
+			time.Sleep(n.between(0, 300*time.Millisecond))
+		}
+	}
+}
+
+// partition sometimes leaves a machine that reaches both sides.
+func partition(n *nemesis) (string, func()) {
+	side, rest := n.split(1, 2)
+	rest = rest[n.rand.IntN(2):]
+	return fmt.Sprintf("partition of %s from %s", names(side), names(rest)), n.drop(between(side, rest), between(rest, side))
+}
+
+func partitionOneWay(n *nemesis) (string, func()) {
+	from, to := n.split(1, 2)
+	if n.rand.IntN(2) == 0 {
+		from, to = to, from
+	}
+	return fmt.Sprintf("nothing passes from %s to %s", names(from), names(to)), n.drop(between(from, to))
+}
+
+func losePackets(n *nemesis) (string, func()) {
+	victims, _ := n.split(1, n.size)
+	percent, everyone := 10+n.rand.IntN(41), n.lab.Hosts()
+	chance := fmt.Sprintf(" numgen random mod 100 < %d", percent)
+	return fmt.Sprintf("%d%% packet loss at %s", percent, names(victims)), n.drop(between(victims, everyone)+chance, between(everyone, victims)+chance)
+}
+
+// between matches the packets from some machines to others.
+func between(from, to []*lab.Host) string {
+	set := func(hosts []*lab.Host) string {
+		var addresses []string
+		for _, host := range hosts {
+			addresses = append(addresses, host.Address().String())
+		}
+		return "{" + strings.Join(addresses, ", ") + "}"
+	}
+	return "ip saddr " + set(from) + " ip daddr " + set(to)
+}
+
+// drop loses packets on the lab's bridge, where the machines cannot tell. Clients, cloud and balancer still reach them all.
+func (f *farm) drop(matches ...string) (heal func()) {
+	f.nft("table bridge faults {\nchain forward {\ntype filter hook forward priority 0\n" + strings.Join(matches, " drop\n") + " drop\n}\n}\n")
+	return func() { f.nft("delete table bridge faults\n") }
+}
+
+func (f *farm) nft(script string) {
+	f.t.Helper()
+	cmd := exec.Command("nft", "-f", "-")
+	cmd.Stdin = strings.NewReader(script)
+	var output []byte
+	if err := f.lab.Do(func() (err error) { output, err = cmd.CombinedOutput(); return err }); err != nil {
+		f.t.Fatalf("nft: %v: %s", err, output)
+	}
+}
+
+// upsetCloud fails the next calls of each kind, whenever they come. Some take effect all the same.
+func (n *nemesis) upsetCloud() {
+	codes := []backend.Code{backend.CodeUnavailable, backend.CodeRateLimited}
+	for _, operation := range []string{cloud.OperationLaunch, cloud.OperationList, cloud.OperationTerminate} {
+		failures := make([]cloudFailure, 1+n.rand.IntN(2))
+		for i := range failures {
+			failures[i] = cloudFailure{code: codes[n.rand.IntN(len(codes))], done: n.rand.IntN(2) == 0}
+		}
+		n.cloud.failNext(operation, failures)
+	}
+}
+
+func destroyMachine(n *nemesis) (string, func()) {
+	if n.shorthanded {
+		n.converge()
+	}
+	n.shorthanded = true
+	n.upsetCloud()
+	victims, _ := n.split(1, 1)
+	n.destroy(victims[0])
+	return "cloud errors, and the loss for good of " + names(victims), func() {}
+}
+
+// destroy takes a machine away behind the farm's back.
+func (f *farm) destroy(host *lab.Host) {
+	harness.Must(f.t, f.cloud.Cloud.Terminate(f.t.Context(), cloud.TerminateRequest{FarmID: f.id, Name: host.Name()}))
+}
+
+func growAndShrink(n *nemesis) (string, func()) {
+	n.upsetCloud()
+	resize := func(size int) { n.patch(nodeSetPath, fmt.Sprintf(`{"spec": {"min": %d}}`, size)) }
+	resize(n.size + 1)
+	return "cloud errors, while the farm grows by one and shrinks again", func() { resize(n.size) }
+}

@@ -1,0 +1,53 @@
+package chaos
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/test/harness"
+)
+
+// One MCN is left alone: first while one of the others is only switched off, and then when the cloud has neither.
+func TestALostMajorityIsRecoveredOnlyWithTheCloudsProof(t *testing.T) {
+	t.Parallel()
+	f := newFarm(t, 3)
+	f.write(request{http.MethodPost, configMaps, "application/json", configMap("before", "", "")})
+	hosts := f.lab.Hosts()
+	// The survivor has the image, as no one else will be there to give it.
+	survivor := hosts[slices.IndexFunc(hosts, func(h *lab.Host) bool { return h != f.leader() && processes(h, webProcess) > 0 })]
+	lost := slices.DeleteFunc(hosts, func(h *lab.Host) bool { return h == survivor })
+	spent := func() int { return f.cloud.count(cloud.OperationLaunch) + f.cloud.count(cloud.OperationTerminate) }
+
+	f.destroy(lost[0])
+	harness.Must(t, f.cloud.SwitchOff(lost[1].Name()))
+	harness.Eventually(t, "the status to name the command", func() error {
+		var report api.Report
+		got := f.call(survivor, requestTimeout, request{method: http.MethodGet, path: "/farm/status"})
+		_ = json.Unmarshal(got.body, &report) // the notes are then missing
+		return harness.Expect(report.Leader == "" && strings.Contains(fmt.Sprint(report.Notes), "mcnctl farm recover"), "it is %s, with the notes %v", got, report.Notes)
+	})
+	spentBefore, listedBefore := spent(), f.cloud.count(cloud.OperationList)
+	harness.Eventually(t, "the survivor to ask the cloud twice", func() error {
+		return harness.Expect(f.cloud.count(cloud.OperationList) >= listedBefore+2, "it has not")
+	})
+	if got := f.call(survivor, harness.Patience, request{method: http.MethodDelete, path: configMaps + "/before"}); got.code != http.StatusServiceUnavailable {
+		t.Fatalf("while a lost voter's machine exists, a write gave %s", got)
+	}
+	if spent() != spentBefore || processes(survivor, webProcess) == 0 {
+		t.Fatal("with no majority the survivor launched or terminated a machine, or stopped its pod")
+	}
+
+	f.destroy(lost[1])
+	f.patch(configMaps+"/before", `{"data": {"value": "after"}}`)
+	f.converge()
+	for _, check := range []error{f.checkEpoch(1), f.app.checkNothingRanTwice(), f.checkNoCrash()} {
+		harness.Must(t, check)
+	}
+}
