@@ -7,10 +7,10 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 # Tests make namespaces and cgroups, so their binaries run as root. They are built as the user. Vet is part of lint.
 GO_TEST := MCN_BUILT=1 go test -ldflags=-s -vet=off -count=1 -exec '$(CURDIR)/scripts/as-root'
-UNITS = $(filter-out %/test/e2e,$(shell go list ./...))
+UNITS = $(filter-out %/test/e2e %/test/chaos,$(shell go list ./...))
 
 .NOTPARALLEL:
-.PHONY: build demo test lint unit e2e long bench clean
+.PHONY: build demo test lint unit e2e chaos long bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -21,7 +21,8 @@ demo: build
 	@.tools/bin/demo -save .tools/web.tar
 	@scripts/as-root .tools/bin/demo -mcnctl bin/mcnctl -image .tools/web.tar -manifest examples/web.yaml
 
-test: build lint unit e2e
+test: FAULTS = 8
+test: build lint unit e2e chaos
 
 lint:
 	@scripts/install lint
@@ -38,9 +39,15 @@ e2e: build
 	@scripts/install test
 	$(GO_TEST) -timeout 20m -parallel 4 -run '$(RUN)' -skip '^TestLong' ./test/e2e
 
+FAULTS = 200
+SEED = 1
+chaos: build
+	@scripts/install test
+	$(GO_TEST) -v -timeout 0 -parallel 2 -skip '^TestLong' ./test/chaos -faults $(FAULTS) -seed $(SEED)
+
 long: build
 	@scripts/install test
-	$(GO_TEST) -timeout 60m -parallel 2 -run '^TestLong$(RUN)' ./test/e2e
+	$(GO_TEST) -timeout 60m -parallel 2 -run '^TestLong$(RUN)' -p 1 ./test/e2e ./test/chaos
 
 bench: build
 	@scripts/install bench

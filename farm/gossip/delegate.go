@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
-// delegate carries each member's health as its metadata, and nothing else.
+// delegate carries each member's health as its metadata, and its time in the answers to probes.
 type delegate struct{ g *Gossip }
 
 func (d delegate) NodeMeta(int) []byte {

@@ -73,13 +73,14 @@ type Gossip struct {
 	alive   map[string]Health
 	heard   map[string]bool
 	stopped map[string]bool
+	clocks  map[string]reading
 	changed chan struct{}
 }
 
 // Start listens, as a member that is starting.
 func Start(config Config) (*Gossip, error) {
 	g := &Gossip{
-		started: time.Now(), heard: map[string]bool{}, stopped: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
+		started: time.Now(), heard: map[string]bool{}, clocks: map[string]reading{}, stopped: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
 		own: Health{Starting: true, Epoch: config.Farm.Epoch}, alive: map[string]Health{}, changed: make(chan struct{}),
 	}
 	settings := memberlist.DefaultLANConfig()
@@ -90,7 +91,7 @@ func Start(config Config) (*Gossip, error) {
 	settings.Name, settings.Label, settings.Keyring = config.MemberID, config.Farm.ID, g.keys
 	settings.BindAddr, settings.BindPort = config.Bind.String(), int(g.port)
 	settings.AdvertiseAddr, settings.AdvertisePort = config.Advertise.Addr().String(), int(g.port)
-	settings.Delegate, settings.Events = delegate{g}, delegate{g}
+	settings.Delegate, settings.Events, settings.Ping = delegate{g}, delegate{g}, delegate{g}
 	settings.Logger = slog.NewLogLogger(config.Log.With("part", "gossip").Handler(), slog.LevelDebug)
 	// A small farm declares a silent member dead after about five seconds.
 	settings.SuspicionMult, settings.SuspicionMaxTimeoutMult = 3, 2

@@ -13,6 +13,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/journal"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
@@ -31,7 +32,7 @@ func (r *Roster) Lead(ctx context.Context, term *ledger.Term) error {
 	if err := r.replaceLostCA(ctx); err != nil {
 		return err
 	}
-	for {
+	for clockRead := time.Now(); ; {
 		view, changed := s.Watch()
 		alive, gossiped := r.Gossip.Watch()
 		draft := store.Draft(view)
@@ -39,6 +40,8 @@ func (r *Roster) Lead(ctx context.Context, term *ledger.Term) error {
 		verdicts := r.review(draft, term, alive)
 		holders, seatErr := r.seat(term, verdicts)
 		record(draft, verdicts, term.Servers(), holders)
+		recordClocks(draft, verdicts)
+		r.recordJump(draft, clockRead)
 		r.advanceKeys(draft)
 		r.recordEpoch(draft)
 		err := s.Commit(ctx, draft)
@@ -47,6 +50,7 @@ func (r *Roster) Lead(ctx context.Context, term *ledger.Term) error {
 		} else if err = errors.Join(seatErr, err); err != nil {
 			return err
 		}
+		clockRead = draft.Now
 		for _, action := range draft.Actions() {
 			if action.Type.GVK.Kind != "Event" {
 				r.Log.Info("roster", "action", action)
@@ -73,10 +77,16 @@ type verdict struct {
 	readiness readiness
 	fit       bool
 	silence   time.Duration
+	// skew is how far its clock is ahead of the farm's, if that is known.
+	skew       time.Duration
+	clockKnown bool
 }
+
+func (v verdict) skewed() bool { return v.skew.Abs() > clockTolerance }
 
 func (r *Roster) review(d *state.Draft, term *ledger.Term, alive map[string]gossip.Health) []verdict {
 	var verdicts []verdict
+	clocks := skews(r.Gossip.ClockOffsets())
 	for _, member := range state.List[*api.Member](d, "") {
 		contact := term.Contact(member.Name)
 		if member.Name == r.id() {
@@ -94,6 +104,7 @@ func (r *Roster) review(d *state.Draft, term *ledger.Term, alive map[string]goss
 			e.health = &health
 		}
 		v := verdict{member: member, node: state.Get[*corev1.Node](d, "", member.Spec.NodeName)}
+		v.skew, v.clockKnown = clocks[member.Name]
 		v.silence = d.Now.Sub(contact.Answered)
 		v.fit = e.health != nil && e.health.HasCAKey && member.Status.KeyHolder && v.silence < promptly && !contact.Rejecting
 		if v.node != nil {
@@ -113,6 +124,7 @@ func (r *Roster) seat(term *ledger.Term, verdicts []verdict) (holders []string, 
 		seats[i] = seat{
 			id: v.member.Name, order: v.member.Spec.Order, voter: servers[v.member.Name], holder: v.member.Status.KeyHolder,
 			lost: v.readiness.status == corev1.ConditionUnknown, leaving: v.node == nil, fit: v.fit, silence: v.silence,
+			spot: v.node != nil && lookup.NodeSpot(v.node), skewed: v.skewed(), onTime: v.clockKnown && !v.skewed(),
 		}
 	}
 	voters, holders := choose(seats)
@@ -135,8 +147,9 @@ func (r *Roster) seat(term *ledger.Term, verdicts []verdict) (holders []string, 
 		for _, id := range unseated(seats, voters) {
 			step(term.Demote, id)
 		}
-	} else if i := slices.IndexFunc(seats, func(s seat) bool { return s.fit && slices.Contains(voters, s.id) }); i >= 0 {
-		step(term.HandOver, seats[i].id)
+	}
+	if id := successor(seats, voters, r.id()); id != "" {
+		step(term.HandOver, id)
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

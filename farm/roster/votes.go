@@ -20,6 +20,10 @@ type seat struct {
 	fit bool
 	// silence is the time since the member last answered the leader.
 	silence time.Duration
+	// spot members are on machines that the cloud may take back, several at once.
+	spot bool
+	// A member whose clock has not been read is neither skewed nor onTime.
+	skewed, onTime bool
 }
 
 func votersFor(members int) int {
@@ -47,13 +51,14 @@ func preferring[T any](has func(T) bool) func(a, b T) int {
 	}
 }
 
-// choose picks 1, 3 or 5 voters, best first, and the holders of the CA's key. It prefers live members, then
-// those already seated, then the oldest. While no member that stays can take a vote, the voters keep theirs.
+// choose picks 1, 3 or 5 voters, best first, and the holders of the CA's key. It prefers live members, then those
+// on demand, then those already seated, then the oldest. While no member that stays can take a vote, the voters keep theirs.
 func choose(seats []seat) (voters, holders []string) {
 	seats = slices.Clone(seats)
 	slices.SortFunc(seats, func(a, b seat) int {
 		return cmp.Or(
 			preferring(func(s seat) bool { return !s.lost })(a, b),
+			preferring(func(s seat) bool { return !s.spot })(a, b),
 			preferring(func(s seat) bool { return s.voter })(a, b),
 			preferring(func(s seat) bool { return s.holder })(a, b),
 			cmp.Compare(a.order, b.order),
@@ -84,6 +89,19 @@ func choose(seats []seat) (voters, holders []string) {
 		}
 	}
 	return voters, holders
+}
+
+// successor returns the voter that a leader should hand over to, if any. Every
+// deadline and schedule of the farm goes by the leader's clock, so one whose clock is wrong gives way.
+func successor(seats []seat, voters []string, leader string) string {
+	voteless := !slices.Contains(voters, leader)
+	skewed := slices.ContainsFunc(seats, func(s seat) bool { return s.id == leader && s.skewed })
+	for _, s := range seats {
+		if s.fit && slices.Contains(voters, s.id) && (voteless || (skewed && s.onTime)) {
+			return s.id
+		}
+	}
+	return ""
 }
 
 // unseated returns the voters that were not chosen, in the order in which they lose their votes. Between three

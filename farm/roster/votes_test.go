@@ -10,13 +10,15 @@ import (
 	"pgregory.net/rapid"
 )
 
-// seatsOf reads members such as "a:v" in order of age: v voter, h holder, l lost, x leaving, u unfit, s silent for a second.
+// seatsOf reads members such as "a:v" in order of age: v voter, h holder, l lost, x leaving, u unfit, s silent for a second,
+// p spot, k with a skewed clock.
 func seatsOf(text string) (seats []seat) {
 	for i, word := range strings.Fields(text) {
 		id, marks, _ := strings.Cut(word, ":")
 		has := func(mark string) bool { return strings.Contains(marks, mark) }
 		seats = append(seats, seat{
 			id: id, order: uint64(i), voter: has("v"), holder: has("v") || has("h"),
+			spot: has("p"), skewed: has("k"), onTime: !has("k"),
 			lost: has("l"), leaving: has("x"), fit: !has("u") && !has("l") && (has("v") || has("h")),
 		})
 		if has("s") {
@@ -41,6 +43,11 @@ func TestWhoVotesAndWhoHoldsTheKey(t *testing.T) {
 		{"a leaving voter leaves one of three", "a:vx b:v c:v", "b", "abc"},
 		{"the only voter leaves once another can lead", "a:vx b:h", "b", "ab"},
 		{"and not before", "a:vx b:hu", "a", "ab"},
+		{"a spot voter gives way to a machine on demand", "a:vp b:v c:v d:h", "bcd", "abcd"},
+		{"once that can lead", "a:vp b:v c:v d:hu", "abc", "abcd"},
+		{"which is put in line first", "a:v b:v c:v d:v e:vp f:hp g:hp h", "abcde", "abcdefh"},
+		{"spot machines vote where there are no others", "a:v b:hp c:hp", "abc", "abc"},
+		{"a lost machine on demand gives way to a live spot one", "a:vl b:v c:v d:hp", "bcd", "abcd"},
 		{"the lost are never the majority", "a:vx b:vx c:v d:vl e:vl", "c", "abcde"},
 	} {
 		voters, holders := choose(seatsOf(c.seats))
@@ -48,6 +55,20 @@ func TestWhoVotesAndWhoHoldsTheKey(t *testing.T) {
 		slices.Sort(holders)
 		if got, want := strings.Join(voters, "")+" "+strings.Join(holders, ""), c.voters+" "+c.holders; got != want {
 			t.Errorf("%s: got %s, want %s", c.why, got, want)
+		}
+	}
+}
+
+func TestWhoTakesOverTheLead(t *testing.T) {
+	for _, c := range []struct{ why, seats, successor string }{
+		{"a leader in good order stays", "a:v b:v c:v", ""},
+		{"one that loses its vote goes", "a:vx b:v c:v", "b"},
+		{"one with a wrong clock goes to one with a right clock", "a:vk b:vk c:v d:v e:v", "c"},
+		{"but not to one that cannot lead", "a:vk b:vu c:vu", ""},
+	} {
+		seats := seatsOf(c.seats)
+		if voters, _ := choose(seats); successor(seats, voters, "a") != c.successor {
+			t.Errorf("%s: got %q", c.why, successor(seats, voters, "a"))
 		}
 	}
 }
@@ -68,7 +89,7 @@ func TestTheVoterLikeliestToBeDeadLosesItsVoteFirst(t *testing.T) {
 func TestTheChoiceOfVotersIsSafeAndStands(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := "leader:v"
-		for i, marks := range rapid.SliceOfN(rapid.SampledFrom([]string{"", "l", "h", "hu", "hl", "hx", "v", "vu", "vl", "vx"}), 0, 10).Draw(t, "members") {
+		for i, marks := range rapid.SliceOfN(rapid.SampledFrom([]string{"", "l", "h", "hu", "hl", "hx", "v", "vu", "vl", "vx", "p", "hp", "vp", "vlp"}), 0, 10).Draw(t, "members") {
 			text += " " + strconv.Itoa(i) + ":" + marks
 		}
 		seats := seatsOf(text)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -18,6 +20,7 @@ func (n *notepad) add(code string, severity api.Severity, format string, args ..
 func notes(r state.Reader, report *api.Report) []api.Note {
 	pad := notepad{}
 	pad.membership(report)
+	pad.clocks(r)
 	farm := lookup.Farm(r)
 	if farm.Spec.Cloud != nil {
 		pad.cloud(r, farm)
@@ -34,7 +37,8 @@ func notes(r state.Reader, report *api.Report) []api.Note {
 func (n *notepad) membership(report *api.Report) {
 	if report.Leader == "" {
 		n.add("NoLeader", api.SeverityError, "%s is in touch with no leader, so this report may be out of date. "+
-			"Running pods carry on; writes, placement and scaling wait until a majority of the voters is back.", report.ReportedBy)
+			"Running pods carry on; writes, placement and scaling wait until a majority of the voters is back. "+
+			"If they are gone for good, and no cloud can confirm it, run `mcnctl farm recover` on any MCN that is left.", report.ReportedBy)
 	}
 	var voters []string
 	for _, node := range report.Nodes {
@@ -47,6 +51,14 @@ func (n *notepad) membership(report *api.Report) {
 	}
 	if len(report.Nodes) == 2 && len(voters) == 1 {
 		n.add("OneVoter", api.SeverityInfo, "A farm of two has one voter: while %s is down, writes, placement and scaling wait. A farm of three survives the loss of any MCN.", voters[0])
+	}
+}
+
+func (n *notepad) clocks(r state.Reader) {
+	for _, node := range state.List[*corev1.Node](r, "") {
+		if skew := lookup.NodeClockSkew(node); skew != "" {
+			n.add("ClockSkew", api.SeverityWarning, "%s: %s. Check its time service.", node.Name, skew)
+		}
 	}
 }
 
