@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -60,7 +59,7 @@ func full(d *state.Draft) bool {
 	if len(d.Actions()) < maxActions {
 		return false
 	}
-	d.WakeAt(d.Now.Add(time.Millisecond))
+	d.Unfinished()
 	return true
 }
 

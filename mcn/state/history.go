@@ -2,6 +2,7 @@ package state
 
 import (
 	"slices"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -9,16 +10,25 @@ import (
 // write is one link in a table's history. Tables that were cloned from one another share its older links.
 type write struct {
 	key    string
-	before *write
+	before atomic.Pointer[write]
 	depth  int
+	// first began this stretch of the history.
+	first *write
 }
 
-// note adds to the history. One that has grown long beside its table starts again, as reading the whole table is then no dearer.
+// note adds to the history, of which the last two stretches are kept. Further back, reading the whole table is no dearer.
 func (t *table) note(key string) {
-	if t.last == nil || t.last.depth > 256+t.entries.Len()/16 {
+	if t.last == nil {
 		t.last = &write{}
+		t.last.first = t.last
 	}
-	t.last = &write{key, t.last, t.last.depth + 1}
+	next := &write{key: key, depth: t.last.depth + 1, first: t.last.first}
+	next.before.Store(t.last)
+	if next.depth-next.first.depth > 128+t.entries.Len()/16 {
+		next.first.before.Store(nil)
+		next.first = next
+	}
+	t.last = next
 }
 
 func (t *table) lastWrite() *write {
@@ -52,7 +62,7 @@ func appendChanges(changes []Change, typ *Type, from, to *table) (_ []Change, kn
 		if a.depth < b.depth {
 			a, b = b, a
 		}
-		keys, a = append(keys, a.key), a.before
+		keys, a = append(keys, a.key), a.before.Load()
 	}
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {

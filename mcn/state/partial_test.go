@@ -38,7 +38,7 @@ func TestEachShowsOnlyWhatAChangeCanConcern(t *testing.T) {
 		}
 	}})
 	var flood []state.Object
-	for range 300 {
+	for range 400 {
 		flood = append(flood, podOf("x", fmt.Sprint("flood", len(flood))))
 	}
 	view := state.NewView(kinds.Schema())
@@ -54,7 +54,7 @@ func TestEachShowsOnlyWhatAChangeCanConcern(t *testing.T) {
 		{"a pod that any may adopt", []state.Object{pod("a", "3")}, "x0 y1 z1"},
 		{"a kind that it did not read", []state.Object{&corev1.Secret{}}, ""},
 		{"a kind that it read whole", []state.Object{&corev1.Node{}}, "x0 y1 z1"},
-		{"more than the history holds", flood, "x300 y1 z1"},
+		{"more than the history holds", flood, "x400 y1 z1"},
 	} {
 		view, shown = with(t, view, step.written...), nil
 		if _, err := planning.Settle(draft(view)); err != nil || strings.Join(shown, " ") != step.want {

@@ -27,6 +27,13 @@ func (d *Draft) WakeAt(t time.Time) {
 	}
 }
 
+// Unfinished says that the running planner has left work for the next plan.
+func (d *Draft) Unfinished() {
+	if d.run != nil {
+		d.run.wake = d.Now
+	}
+}
+
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
 		return b

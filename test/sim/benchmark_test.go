@@ -107,7 +107,7 @@ func oneMorePod(b *testing.B, f *farm, loads []workload) {
 		d := f.settle()
 		b.StopTimer()
 		if made := state.Written[*corev1.Pod](d); len(made) != 1 || !weights.Placed(made[0]) || len(state.Written[*appsv1.ReplicaSet](d)) != 1 {
-			b.Fatalf("the plan is %v", d.Actions())
+			b.Fatalf("the plan has %d actions, and makes %d pods", len(d.Actions()), len(made))
 		}
 		// Going back keeps the farm at its size however long the benchmark runs.
 		f.view = before

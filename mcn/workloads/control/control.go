@@ -33,7 +33,7 @@ func Spent(d *state.Draft) bool {
 	if len(d.Actions()) < maxActions {
 		return false
 	}
-	d.WakeAt(d.Now.Add(time.Millisecond))
+	d.Unfinished()
 	return true
 }
 
