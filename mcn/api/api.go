@@ -51,6 +51,8 @@ const (
 	LabelInstanceType = "kubernetes.io/instanceType"
 	// TaintDraining marks a Node whose pods are to move: each is replaced elsewhere before it is stopped.
 	TaintDraining = "mcn.io/draining"
+	// DrainByOperator is the value of a TaintDraining that mcnctl drain set, and that the farm never lifts.
+	DrainByOperator = "operator"
 )
 
 // Values of AnnotationOverflow.
