@@ -52,7 +52,7 @@ type OfferingsResponse struct {
 	Offerings []Offering `json:"offerings"`
 }
 
-// LaunchRequest asks for one machine. All but Join is the same on every retry.
+// LaunchRequest asks for one machine. All but Join and UserData is the same on every retry.
 type LaunchRequest struct {
 	// Name is the idempotency key, and must become the machine's host name. It is a DNS label that starts with a letter.
 	Name string `json:"name"`
@@ -67,6 +67,8 @@ type LaunchRequest struct {
 	Join []string `json:"join"`
 	// Token is for mcnd's --token. It works once.
 	Token string `json:"token"`
+	// UserData is a shell script, for cloud-init, that installs MCN on a stock image and joins with the two above.
+	UserData string `json:"userData,omitempty"`
 }
 
 // Machine is a machine as the cloud knows it.
@@ -85,6 +87,8 @@ type Machine struct {
 // ListRequest asks for the machines of one farm.
 type ListRequest struct {
 	FarmID string `json:"farmID"`
+	// Recent were launched in the last five minutes. A cloud whose lists lag answers with each that it has not seen terminated.
+	Recent []Machine `json:"recent,omitempty"`
 }
 
 // ListResponse answers OperationList.

@@ -29,6 +29,11 @@ func Open(r state.Reader, dir string, spec *api.Backend) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	return OpenWith(dir, spec, credentials)
+}
+
+// OpenWith is Open for credentials that are not stored.
+func OpenWith(dir string, spec *api.Backend, credentials map[string]string) (_ *Client, err error) {
 	c := &Client{name: spec.Name, settings: spec.Settings}
 	if spec.Name == LocalCloud || spec.Name == BuiltinBalancer || spec.Name == HAProxyBalancer {
 		c.exchange, err = serverExchange(spec.Settings[SettingAddress], credentials[CredentialKey])

@@ -122,14 +122,7 @@ func Serve(ctx context.Context, listener net.Listener, key string, operations Op
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+callPath, func(w http.ResponseWriter, r *http.Request) {
-		response := Response{Version: Version}
-		output, err := operations.answer(r.Context(), io.LimitReader(r.Body, maxMessage))
-		if err == nil {
-			response.Output, err = json.Marshal(output)
-		}
-		if err != nil {
-			response.Error = &Error{Code: CodeOf(err), Message: err.Error()}
-		}
+		response := respond(r.Context(), r.Body, func(context.Context, Request) (Operations, error) { return operations, nil })
 		_ = json.NewEncoder(w).Encode(response) // a caller that has gone tries again
 	})
 	server := &http.Server{Handler: mux, ReadTimeout: callTimeout, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug)}
@@ -138,19 +131,4 @@ func Serve(ctx context.Context, listener net.Listener, key string, operations Op
 		return err
 	}
 	return nil
-}
-
-func (o Operations) answer(ctx context.Context, body io.Reader) (any, error) {
-	var request Request
-	if err := json.NewDecoder(body).Decode(&request); err != nil {
-		return nil, Errorf(CodeInvalid, "the request is malformed: %v", err)
-	}
-	if request.Version != Version {
-		return nil, Errorf(CodeUnsupported, "this server speaks version %d of the protocol, not %d", Version, request.Version)
-	}
-	operation := o[request.Operation]
-	if operation == nil {
-		return nil, Errorf(CodeUnsupported, "this server has no operation %q", request.Operation)
-	}
-	return operation(ctx, request.Input)
 }

@@ -1,17 +1,42 @@
 package daemon
 
 import (
+	"context"
+
+	"github.com/micro-cloud-node/mcn/farm/boot"
 	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/spot"
+	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
 )
 
 func wireCloud(n *node) {
+	booter := &boot.Booter{
+		View: n.store.View, Farm: func() trust.Farm { return n.keyring.Identity().Farm },
+		Address: n.config.Advertise, BackendDir: n.config.BackendDir,
+	}
+	n.roster.Network.Public.Handle(boot.Pattern, booter)
+	n.lead("launcher", (&launcher.Launcher{Open: n.openCloud, Token: n.joinToken, UserData: booter.UserData, Log: n.log}).Run)
+	n.lead("checksums", func(ctx context.Context, s *store.Store) error {
+		if _, err := s.Until(ctx, bootsImages); err != nil {
+			return err
+		}
+		return booter.Prepare()
+	})
+
 	open := func(r state.Reader, spec *api.Backend) (cloud.Interruptions, error) {
 		client, err := backend.Open(r, n.config.BackendDir, spec)
 		return cloud.Client{Backend: client}, err
 	}
 	n.run("spot", (&spot.Watcher{Store: n.store, MemberID: n.id, NodeName: n.name, Open: open, Log: n.log}).Run)
+}
+
+func bootsImages(view *state.View) bool {
+	spec := lookup.Farm(view).Spec.Cloud
+	return spec != nil && spec.Name != backend.LocalCloud
 }

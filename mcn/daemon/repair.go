@@ -13,6 +13,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -129,7 +130,7 @@ func (n *node) machinesGone(ctx context.Context, members []*api.Member) (bool, e
 	if err != nil {
 		return false, err
 	}
-	machines, err := client.List(ctx, cloud.ListRequest{FarmID: farm.Status.ID})
+	machines, err := client.List(ctx, launcher.ListRequest(view))
 	return err == nil && provesLoss(machines, view, self, members), err
 }
 

@@ -4,7 +4,6 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
-	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/status"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
@@ -13,7 +12,6 @@ import (
 
 func wireScaling(n *node) error {
 	n.plan(scaling.Planners()...)
-	n.lead("launcher", (&launcher.Launcher{Open: n.openCloud, Token: n.joinToken, Log: n.log}).Run)
 	wireCloud(n)
 
 	report := status.Handler(n.store, n.name, func() string { return n.ledger.Status().Leader })

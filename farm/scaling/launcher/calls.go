@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,6 +16,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/weights"
@@ -22,7 +24,9 @@ import (
 
 const (
 	maxJoinAddresses = 5
-	maxUnknown       = 50
+	// listLag is how long a new machine may be missing from a cloud's list.
+	listLag    = 5 * time.Minute
+	maxUnknown = 50
 )
 
 var errStillListed = errors.New("the cloud still lists the machine")
@@ -73,10 +77,19 @@ func (t *term) update(ctx context.Context, name string, change func(*state.Draft
 }
 
 func (t *term) launch(ctx context.Context, c cloud.Cloud, view *state.View, m *api.Machine) error {
-	launched, err := c.Launch(ctx, cloud.LaunchRequest{
+	request := cloud.LaunchRequest{
 		Name: m.Name, Type: m.Spec.InstanceType, FarmID: lookup.Farm(view).Status.ID, Epoch: lookup.Farm(view).Status.Epoch,
 		Labels: m.Spec.NodeLabels, Join: joinAddresses(view), Token: t.Token(m),
-	})
+	}
+	var launched cloud.Machine
+	var err error
+	// The local cloud starts mcnd itself.
+	if t.UserData != nil && t.backend.Name != backend.LocalCloud {
+		request.UserData, err = t.UserData(view, m, request.Join)
+	}
+	if err == nil {
+		launched, err = c.Launch(ctx, request)
+	}
 	switch {
 	case err == nil:
 		t.Log.Info("launched a machine", "machine", m.Name, "type", m.Spec.InstanceType, "id", launched.ID)
@@ -132,7 +145,7 @@ func (t *term) terminate(ctx context.Context, c cloud.Cloud, view *state.View, m
 	if err := c.Terminate(ctx, cloud.TerminateRequest{FarmID: farmID, Name: m.Name, ID: m.Status.ProviderID}); err != nil {
 		return err
 	}
-	listed, err := c.List(ctx, cloud.ListRequest{FarmID: farmID})
+	listed, err := c.List(ctx, ListRequest(view))
 	if err != nil {
 		return err
 	}
@@ -141,6 +154,18 @@ func (t *term) terminate(ctx context.Context, c cloud.Cloud, view *state.View, m
 	}
 	t.Log.Info("terminated a machine", "machine", m.Name, "reason", m.Status.Message)
 	return t.update(ctx, m.Name, scaling.Terminated)
+}
+
+// ListRequest asks for the farm's machines in such a way that one too new to show does not pass for gone.
+func ListRequest(r state.Reader) cloud.ListRequest {
+	farm := lookup.Farm(r)
+	request := cloud.ListRequest{FarmID: farm.Status.ID}
+	for _, m := range state.List[*api.Machine](r, "") {
+		if m.Status.ProviderID != "" && scaling.Ours(&farm.Spec, m) && time.Since(m.CreationTimestamp.Time) < listLag {
+			request.Recent = append(request.Recent, cloud.Machine{Name: m.Name, ID: m.Status.ProviderID})
+		}
+	}
+	return request
 }
 
 func same(m *api.Machine, listed cloud.Machine) bool {
@@ -165,7 +190,7 @@ func (t *term) survey(ctx context.Context) error {
 	var listed []cloud.Machine
 	c, err := t.Open(before, t.backend)
 	if err == nil {
-		listed, err = c.List(ctx, cloud.ListRequest{FarmID: lookup.Farm(before).Status.ID})
+		listed, err = c.List(ctx, ListRequest(before))
 	}
 	return errors.Join(err, t.store.Update(ctx, func(d *state.Draft) error {
 		status := lookup.Farm(d).Status.Cloud
@@ -194,7 +219,7 @@ func reconcile(d *state.Draft, before *state.View, listed []cloud.Machine) (unkn
 				adopt(d, state.Edit(m), c)
 			}
 		case m != nil || !same(state.Get[*api.Machine](before, "", c.Name), c):
-			unknown = append(unknown, fmt.Sprintf("%s (%s)", c.Name, c.ID))
+			unknown = append(unknown, describeUnknown(c, lookup.Farm(d).Status.Epoch))
 		}
 	}
 	spec := &lookup.Farm(d).Spec
@@ -206,6 +231,14 @@ func reconcile(d *state.Draft, before *state.View, listed []cloud.Machine) (unkn
 	}
 	slices.Sort(unknown)
 	return unknown[:min(len(unknown), maxUnknown)]
+}
+
+// describeUnknown tells a machine of the farm before a recovery, or of a copy that was restored, by its epoch.
+func describeUnknown(m cloud.Machine, epoch uint64) string {
+	if m.Epoch != epoch {
+		return fmt.Sprintf("%s (%s, launched in epoch %d)", m.Name, m.ID, m.Epoch)
+	}
+	return fmt.Sprintf("%s (%s)", m.Name, m.ID)
 }
 
 // silent reports whether a machine that the cloud once confirmed has a lost Node.

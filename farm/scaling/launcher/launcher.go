@@ -31,7 +31,9 @@ type Launcher struct {
 	Open func(state.Reader, *api.Backend) (cloud.Cloud, error)
 	// Token returns a machine's join token.
 	Token func(*api.Machine) string
-	Log   *slog.Logger
+	// UserData returns the script that boots a machine. An error with backend.CodeInvalid gives the launch up.
+	UserData func(r state.Reader, m *api.Machine, join []string) (string, error)
+	Log      *slog.Logger
 }
 
 // job is a call that the state asks for. Jobs with the same key never overlap.

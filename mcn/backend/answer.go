@@ -1,0 +1,74 @@
+package backend
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Main is the body of a backend program written in Go: it answers the one request on standard input.
+func Main(open func(context.Context, Request) (Operations, error)) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	// Ending before the caller kills the program lets it say what it was waiting for.
+	ctx, cancel := context.WithTimeout(ctx, callTimeout-5*time.Second)
+	err := json.NewEncoder(os.Stdout).Encode(respond(ctx, os.Stdin, open))
+	cancel()
+	if stop(); err != nil {
+		os.Exit(1)
+	}
+}
+
+func respond(ctx context.Context, body io.Reader, open func(context.Context, Request) (Operations, error)) Response {
+	response := Response{Version: Version}
+	output, err := answer(ctx, io.LimitReader(body, maxMessage), open)
+	if err == nil {
+		response.Output, err = json.Marshal(output)
+	}
+	if err != nil {
+		response.Error = &Error{Code: CodeOf(err), Message: err.Error()}
+	}
+	return response
+}
+
+func answer(ctx context.Context, body io.Reader, open func(context.Context, Request) (Operations, error)) (any, error) {
+	var request Request
+	if err := json.NewDecoder(body).Decode(&request); err != nil {
+		return nil, Errorf(CodeInvalid, "the request is malformed: %v", err)
+	}
+	if request.Version != Version {
+		return nil, Errorf(CodeUnsupported, "this backend speaks version %d of the protocol, not %d", Version, request.Version)
+	}
+	operations, err := open(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	operation := operations[request.Operation]
+	if operation == nil {
+		return nil, Errorf(CodeUnsupported, "this backend has no operation %q", request.Operation)
+	}
+	return operation(ctx, request.Input)
+}
+
+// List splits a setting that has several values, separated by commas.
+func List(setting string) []string {
+	return strings.FieldsFunc(setting, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+// Poll calls check, with growing pauses, until it is done or fails. what completes "waiting for".
+func Poll(ctx context.Context, what string, check func() (done bool, err error)) error {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
+		if done, err := check(); done || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return Errorf(CodeUnavailable, "still waiting for %s", what)
+		case <-time.After(pause):
+		}
+	}
+}
