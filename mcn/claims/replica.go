@@ -97,6 +97,17 @@ func checkName(path *field.Path, name, kind string) field.ErrorList {
 // Closed reports whether the listed claims are all that a pool will ever have.
 func (p Pool) Closed() bool { return p.Match == nil && p.Class == "" }
 
+// Allows reports whether a replica may keep a claim that it holds, after a change of its template. It always keeps one that was made for it.
+func (p Pool) Allows(claim *corev1.PersistentVolumeClaim) bool {
+	switch seat, _ := SeatOf(claim); seat.Origin {
+	case Listed:
+		return slices.Contains(p.Claims, claim.Name)
+	case Matched:
+		return p.Match != nil && p.Match.MatchString(claim.Spec.VolumeName)
+	}
+	return true
+}
+
 // Pooled reports whether a template has a volume for each replica, or a pod still waits for its own.
 func Pooled(spec *corev1.PodSpec) bool {
 	for i := range spec.Volumes {

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -37,7 +38,7 @@ func Follow(r state.Reader, pod *corev1.Pod, source *corev1.Volume) Use {
 	claim := state.Get[*corev1.PersistentVolumeClaim](r, pod.Namespace, name)
 	switch {
 	case name == "":
-		use.Fault = fmt.Sprintf("volume %q has not been given a claim", source.Name)
+		use.Fault = cmp.Or(pod.Annotations[AnnotationWaiting], fmt.Sprintf("volume %q has not been given a claim", source.Name))
 	case claim == nil:
 		use.Fault = fmt.Sprintf("persistentvolumeclaim %q not found", name)
 	case source.Ephemeral != nil && !metav1.IsControlledBy(claim, pod):

@@ -12,6 +12,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/workloads/job"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/namespace"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/replicaset"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/seats"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/statefulset"
 )
 
@@ -19,6 +20,7 @@ import (
 func Planners() []state.Planner {
 	return []state.Planner{
 		{Name: "namespaces", Plan: namespace.Empty},
+		{Name: "seats", Plan: seats.Plan, Ignores: seats.Ignores},
 		{Name: "replicasets", Plan: replicaset.Plan},
 		{Name: "deployments", Plan: deployment.Plan},
 		{Name: "statefulsets", Plan: statefulset.Plan},

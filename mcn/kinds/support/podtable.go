@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 var (
@@ -40,7 +42,9 @@ func podFields(add adder) {
 		map[string]gap{
 			"ephemeralContainers": {effect: refused, why: "MCN does not run ephemeral containers"},
 			"schedulerName": when(gap{effect: ignored, why: "the farm places every pod itself"},
-				func(s *corev1.PodSpec) bool { return s.SchedulerName != corev1.DefaultSchedulerName }),
+				func(s *corev1.PodSpec) bool {
+					return s.SchedulerName != corev1.DefaultSchedulerName && s.SchedulerName != weights.StickyScheduler
+				}),
 			// Admission writes the policy on every pod, so only a template shows that the user asked for it.
 			"preemptionPolicy": when(gap{effect: ignored, why: noPreemption},
 				func(s *corev1.PodSpec) bool { return s.Priority == nil && *s.PreemptionPolicy != corev1.PreemptNever }),
@@ -154,10 +158,11 @@ func securityFields(add adder) {
 
 func volumeFields(add adder) {
 	unmounted := map[string]gap{"image": {effect: ignored, why: dropped}}
-	for name := range strings.FieldsSeq(`awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk
+	for name := range strings.FieldsSeq(`awsElasticBlockStore azureDisk azureFile cephfs cinder fc flexVolume flocker gcePersistentDisk
 		gitRepo glusterfs iscsi photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`) {
 		unmounted[name] = noSuchKind
 	}
+	unmounted["csi"] = when(noSuchKind, func(v *corev1.VolumeSource) bool { return v.CSI.Driver != lookup.DriverReplica })
 	owner := map[string]gap{"user": newer}
 	defaultOwner := map[string]gap{"defaultUser": newer}
 	add(corev1.Volume{}, "name", nil)

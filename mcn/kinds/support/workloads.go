@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 var (
@@ -37,6 +38,7 @@ func (w *warnings) pod(path *field.Path, meta *metav1.ObjectMeta, spec *corev1.P
 		w.ignore(strings.Contains(key, "seccomp.security.alpha.kubernetes.io/"), at, `use the "seccompProfile" field instead`)
 		w.ignore(strings.HasPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix), at, "MCN applies no AppArmor profile")
 	}
+	w.stateful(path, meta, spec)
 	path = path.Child("spec")
 	walk(path, reflect.ValueOf(spec), func(at *field.Path, g *gap) { w.add(at, string(g.effect)+": "+g.why) })
 	for _, key := range slices.Sorted(maps.Keys(spec.NodeSelector)) {
@@ -86,6 +88,7 @@ func (w *warnings) resources(path *field.Path, list corev1.ResourceList) {
 func workload(owner *metav1.ObjectMeta, path *field.Path, t *corev1.PodTemplateSpec) (w warnings) {
 	w.ignore(metav1.HasAnnotation(*owner, api.AnnotationWeight) && !metav1.HasAnnotation(t.ObjectMeta, api.AnnotationWeight),
 		annotationsPath.Key(api.AnnotationWeight), "a weight belongs to a pod, so put it in "+path.Child("metadata", "annotations").String())
+	w.misplacedStickiness(owner, path, t)
 	w.pod(path, &t.ObjectMeta, &t.Spec)
 	return w
 }
@@ -102,12 +105,16 @@ func ReplicaSet(s *appsv1.ReplicaSet) []string {
 
 // Deployment warns of its template.
 func Deployment(d *appsv1.Deployment) []string {
-	return workload(&d.ObjectMeta, templatePath, &d.Spec.Template)
+	w := workload(&d.ObjectMeta, templatePath, &d.Spec.Template)
+	w.stopsFirst(d)
+	return w
 }
 
 // DaemonSet warns of its template.
 func DaemonSet(s *appsv1.DaemonSet) []string {
-	return workload(&s.ObjectMeta, templatePath, &s.Spec.Template)
+	w := workload(&s.ObjectMeta, templatePath, &s.Spec.Template)
+	w.ignore(weights.Sticky(&s.Spec.Template.ObjectMeta, &s.Spec.Template.Spec), templatePath, weights.StickyScheduler+" does not apply to a DaemonSet, which has a pod on every MCN")
+	return w
 }
 
 // StatefulSet warns of its template and its strategy.

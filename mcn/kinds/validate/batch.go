@@ -62,6 +62,7 @@ func jobSpec(f at, spec *batchv1.JobSpec) {
 		f.add(validation.IsDomainPrefixedPath(f.path.Child("managedBy"), *spec.ManagedBy)...)
 	}
 	indexes(f, spec)
+	noPools(f.child("template", "spec"), &spec.Template.Spec)
 	if spec.PodFailurePolicy == nil {
 		maybeOneOf(f.child("podReplacementPolicy"), spec.PodReplacementPolicy, batchv1.Failed, batchv1.TerminatingOrFailed)
 		template(f.child("template"), &spec.Template, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)

@@ -33,6 +33,8 @@ func Pod(pod, old *corev1.Pod) field.ErrorList {
 	f.child("nodeName").forbid(pod.Spec.NodeName != "" && len(pod.Spec.SchedulingGates) > 0, "cannot be set until all schedulingGates have been cleared")
 	if old != nil {
 		podUpdate(f, pod, old)
+	} else {
+		podPools(f, pod)
 	}
 	return f.faults()
 }

@@ -36,6 +36,7 @@ func ReplicationController(c, _ *corev1.ReplicationController) field.ErrorList {
 	f := begin("spec")
 	if f.child("template").need(c.Spec.Template != nil) {
 		replicated(f, c.Spec.Replicas, c.Spec.MinReadySeconds, &metav1.LabelSelector{MatchLabels: c.Spec.Selector}, c.Spec.Template)
+		pools(f, c.Spec.Replicas, c.Spec.Template)
 	}
 	return f.faults()
 }
@@ -44,6 +45,7 @@ func ReplicationController(c, _ *corev1.ReplicationController) field.ErrorList {
 func ReplicaSet(s, old *appsv1.ReplicaSet) field.ErrorList {
 	f := begin("spec")
 	replicated(f, s.Spec.Replicas, s.Spec.MinReadySeconds, s.Spec.Selector, &s.Spec.Template)
+	pools(f, s.Spec.Replicas, &s.Spec.Template)
 	if old != nil {
 		f.child("selector").immutable(s.Spec.Selector, old.Spec.Selector)
 	}
@@ -54,6 +56,7 @@ func ReplicaSet(s, old *appsv1.ReplicaSet) field.ErrorList {
 func Deployment(d, old *appsv1.Deployment) field.ErrorList {
 	f, spec := begin("spec"), &d.Spec
 	replicated(f, spec.Replicas, spec.MinReadySeconds, spec.Selector, &spec.Template)
+	pools(f, spec.Replicas, &spec.Template)
 	atLeast(f.child("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
 	f.child("progressDeadlineSeconds").assert(*spec.ProgressDeadlineSeconds > spec.MinReadySeconds, *spec.ProgressDeadlineSeconds,
 		"must be greater than minReadySeconds")
@@ -74,6 +77,7 @@ func Deployment(d, old *appsv1.Deployment) field.ErrorList {
 func DaemonSet(s, old *appsv1.DaemonSet) field.ErrorList {
 	f, spec := begin("spec"), &s.Spec
 	replicated(f, nil, spec.MinReadySeconds, spec.Selector, &spec.Template)
+	noPools(f.child("template", "spec"), &spec.Template.Spec)
 	atLeast(f.child("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
 	oneOf(f.child("updateStrategy", "type"), spec.UpdateStrategy.Type, appsv1.OnDeleteDaemonSetStrategyType, appsv1.RollingUpdateDaemonSetStrategyType)
 	if rolling := spec.UpdateStrategy.RollingUpdate; spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
@@ -92,6 +96,7 @@ func DaemonSet(s, old *appsv1.DaemonSet) field.ErrorList {
 func StatefulSet(s, old *appsv1.StatefulSet) field.ErrorList {
 	f, spec := begin("spec"), &s.Spec
 	replicated(f, spec.Replicas, spec.MinReadySeconds, spec.Selector, withClaims(spec))
+	noPools(f.child("template", "spec"), &spec.Template.Spec)
 	f.child("serviceName").maybe(spec.ServiceName, dnsLabel)
 	oneOf(f.child("podManagementPolicy"), spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
 	oneOf(f.child("updateStrategy", "type"), spec.UpdateStrategy.Type, appsv1.OnDeleteStatefulSetStrategyType, appsv1.RollingUpdateStatefulSetStrategyType)

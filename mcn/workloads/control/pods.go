@@ -12,10 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 // maxUnstarted is how many of one workload's pods may be waiting to start. More are made as those do.
@@ -31,8 +33,9 @@ func NewPod(r state.Reader, owner state.Object, template *corev1.PodTemplateSpec
 		Spec: *template.Spec.DeepCopy(),
 	}
 	// A template made from an exported pod may carry annotations that are not its to give.
-	delete(pod.Annotations, api.AnnotationOverflow)
-	delete(pod.Annotations, api.AnnotationDisplaced)
+	for _, key := range []string{api.AnnotationOverflow, api.AnnotationDisplaced, weights.AnnotationUnstuck, claims.AnnotationReplicated, claims.AnnotationWaiting} {
+		delete(pod.Annotations, key)
+	}
 	if overflow != "" {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, api.AnnotationOverflow, overflow)
 	}

@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -58,6 +59,10 @@ func (r *rollout) resolveLimits() {
 	}
 	r.surge = int64(control.Scaled(limits.MaxSurge, *spec.Replicas, true))
 	r.unavailable = min(int64(control.Scaled(limits.MaxUnavailable, *spec.Replicas, false)), r.replicas)
+	// A new pod takes over an old one's volumes, so it cannot start beside it.
+	if claims.Pooled(&spec.Template.Spec) {
+		r.surge = 0
+	}
 	// Percentages can both round to nothing, which would let no pod change.
 	if r.surge+r.unavailable == 0 {
 		r.unavailable = 1

@@ -180,21 +180,21 @@ func (s *set) grow(missing, drained int) error {
 
 // beforeSurge is how many pods the set can make before they are surge: pods beyond its Deployment's replicas,
 // that overlap placed pods of another version. A pod heavier than those would leave its MCN past the
-// threshold once they have gone, so it is not surge.
+// threshold once they have gone, so it is not surge, unless it is sticky and so shares their MCN.
 func (s *set) beforeSurge() int {
 	deployment := control.ControllerOf[*appsv1.Deployment](s.d, s.owner)
 	if deployment == nil {
 		return s.replicas
 	}
 	demand := weights.DemandOf(kinds.TemplatePod(s.owner.GetNamespace(), s.template))
-	overlapped := 0
+	overlapped, sticky := 0, weights.Sticky(&s.template.ObjectMeta, &s.template.Spec)
 	for _, other := range control.NewIndex[*appsv1.ReplicaSet](s.d).Of(deployment) {
 		if other.UID == s.owner.GetUID() {
 			continue
 		}
 		overlapped += control.Count(s.pods.Of(other), func(pod *corev1.Pod) bool {
 			on := s.load(pod.Spec.NodeName)
-			return on != nil && !lookup.PodFinished(pod) && !s.nodes.Lost(pod) && on.gauge.Weigh(demand) <= on.weigh(pod)
+			return on != nil && !lookup.PodFinished(pod) && !s.nodes.Lost(pod) && (sticky || on.gauge.Weigh(demand) <= on.weigh(pod))
 		})
 	}
 	if overlapped == 0 {

@@ -1,0 +1,53 @@
+package validate
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// pools checks the volumes of lookup.DriverReplica in the spec, at f, of a kind that may have them.
+func pools(f at, replicas *int32, t *corev1.PodTemplateSpec) {
+	named := seen[string]{}
+	for _, v := range t.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			named[v.PersistentVolumeClaim.ClaimName] = true
+		}
+	}
+	for i, v := range t.Spec.Volumes {
+		if !lookup.PerReplica(&v) {
+			continue
+		}
+		attributes := f.child("template", "spec", "volumes").index(i).child("csi", "volumeAttributes")
+		pool, faults := claims.ParsePool(attributes.path, v.CSI.VolumeAttributes)
+		if f.add(faults...); len(faults) > 0 {
+			continue
+		}
+		for _, name := range pool.Claims {
+			named.once(attributes.key("claims"), name)
+		}
+		if wanted := valueOf(replicas); pool.Closed() && int(wanted) > len(pool.Claims) {
+			f.child("replicas").invalid(wanted, fmt.Sprintf("%s need a claim each, and volume %q lists %s; list more, or add match or provisioner",
+				weights.Count(wanted, "replica"), v.Name, weights.Count(len(pool.Claims), "claim")))
+		}
+	}
+}
+
+// noPools refuses volumes of lookup.DriverReplica in the pod spec at f.
+func noPools(f at, spec *corev1.PodSpec) {
+	for i := range spec.Volumes {
+		f.child("volumes").index(i).child("csi", "driver").forbid(lookup.PerReplica(&spec.Volumes[i]),
+			lookup.DriverReplica+" works only in a Deployment, ReplicaSet or ReplicationController; a StatefulSet has volumeClaimTemplates")
+	}
+}
+
+// podPools lets only a pod that a controller has made from a checked template wait for its claims.
+func podPools(f at, pod *corev1.Pod) {
+	if kind := lookup.ControllerKind(pod); kind != "ReplicaSet" && kind != "ReplicationController" {
+		noPools(f, &pod.Spec)
+	}
+}
