@@ -42,6 +42,7 @@ type Runtime struct {
 	client     *client.Client
 	conn       *grpc.ClientConn
 	log        *slog.Logger
+	doubts     chan struct{}
 	cgroups    *cgroup.Tree
 	podLocks   locker.Locker
 	images     memo[container.Image]
@@ -89,11 +90,12 @@ func New(dataDir string, log *slog.Logger) (*Runtime, error) {
 	if err != nil {
 		return nil, fmt.Errorf("pods need a kernel with cgroups: %w", err)
 	}
-	r := &Runtime{choice: chosen, dataDir: dataDir, ociProgram: ociProgram, log: log, cgroups: cgroup.Find(cgroupMount, string(membership))}
+	r := &Runtime{choice: chosen, dataDir: dataDir, ociProgram: ociProgram, log: log, doubts: make(chan struct{}, 1), cgroups: cgroup.Find(cgroupMount, string(membership))}
 	r.client, err = client.New(r.socket(), client.WithDefaultNamespace(Namespace), client.WithDefaultRuntime(shimRuntime),
 		client.WithDialOpts([]grpc.DialOption{
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
 			grpc.WithIdleTimeout(0),
+			grpc.WithChainUnaryInterceptor(r.watchCall),
 			// A call made while containerd restarts waits for it.
 			grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 			grpc.WithConnectParams(grpc.ConnectParams{
@@ -133,25 +135,4 @@ func (r *Runtime) AwaitReady(ctx context.Context) error {
 			return fmt.Errorf("wait for containerd at %s: %w", r.socket(), context.Cause(ctx))
 		}
 	}
-}
-
-// outageGrace lets containerd restart without the Node turning unready.
-const outageGrace = 5 * time.Second
-
-// Monitor reports nil whenever containerd begins to answer, and an error when it has been away for some seconds.
-func (r *Runtime) Monitor(ctx context.Context, report func(error)) error {
-	for ctx.Err() == nil {
-		patience, cancel := context.WithTimeout(ctx, outageGrace)
-		err := r.AwaitReady(patience)
-		cancel()
-		if err != nil && ctx.Err() == nil {
-			report(fmt.Errorf("containerd does not answer at %s", r.socket()))
-			err = r.AwaitReady(ctx)
-		}
-		if err == nil {
-			report(nil)
-			r.conn.WaitForStateChange(ctx, connectivity.Ready)
-		}
-	}
-	return nil
 }

@@ -71,6 +71,9 @@ func (t *timer) review(jobs []*batchv1.Job) {
 	slices.Reverse(t.active)
 }
 
+// clockCorrection is the longest step back of the clock that a schedule waits out. After a longer one it could be silent for years.
+const clockCorrection = 3 * time.Hour
+
 // fire starts the latest run that is due. Earlier ones that were missed are not made up.
 func (t *timer) fire() {
 	spec := &t.cron.Spec
@@ -79,7 +82,12 @@ func (t *timer) fire() {
 		events.WarnOnce(t.d, t.cron, "UnparseableSchedule", err.Error())
 		return
 	}
-	due, next := timetable.around(ptr.Deref(t.status.LastScheduleTime, t.cron.CreationTimestamp).Time, t.d.Now)
+	since := ptr.Deref(t.status.LastScheduleTime, t.cron.CreationTimestamp).Time
+	if since.After(t.d.Now.Add(clockCorrection)) {
+		events.WarnOnce(t.d, t.cron, "ClockSetBack", "The clock was set back from "+since.UTC().Format(time.RFC3339)+", so the schedule goes on from now")
+		since, t.status.LastScheduleTime = t.d.Now, new(control.Now(t.d))
+	}
+	due, next := timetable.around(since, t.d.Now)
 	t.d.WakeAt(next)
 	late := spec.StartingDeadlineSeconds != nil && control.Now(t.d).Sub(due) > control.Seconds(*spec.StartingDeadlineSeconds)
 	if due.IsZero() || late || (spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(t.active) > 0) {
