@@ -19,7 +19,10 @@ const clockTolerance = time.Minute
 
 // skews turns how far each member's clock is ahead of this member's into how far it is ahead of the
 // farm's, which is the median. Where there are two medians, the one nearer to this member's counts.
-func skews(offsets map[string]time.Duration) map[string]time.Duration {
+func skews(offsets map[string]time.Duration, members int) map[string]time.Duration {
+	if len(offsets) < min(members, 3) {
+		return nil // a third clock, when it has been read, will tell which of two is wrong
+	}
 	sorted := slices.Sorted(maps.Values(offsets))
 	median := sorted[len(sorted)/2]
 	if other := sorted[(len(sorted)-1)/2]; other.Abs() < median.Abs() {
@@ -33,11 +36,12 @@ func skews(offsets map[string]time.Duration) map[string]time.Duration {
 }
 
 func describeSkew(skew time.Duration, ahead, behind string) string {
+	const day = 24 * time.Hour
 	direction := ahead
 	if skew < 0 {
 		direction = behind
 	}
-	if days := skew.Abs() / (24 * time.Hour); days > 1 {
+	if days := skew.Abs().Round(day) / day; days > 1 {
 		return fmt.Sprintf("%d days %s", days, direction)
 	}
 	return fmt.Sprintf("%s %s", skew.Abs().Round(time.Second), direction)

@@ -17,8 +17,11 @@ func TestTheOddClockIsTheWrongOne(t *testing.T) {
 		{"in either direction", offsets{"self": 0, "b": time.Hour}, offsets{"self": 0, "b": time.Hour}},
 		{"two outvote the leader", offsets{"self": 0, "b": time.Hour, "c": time.Hour}, offsets{"self": -time.Hour, "b": 0, "c": 0}},
 	} {
-		if got := skews(c.seen); !maps.Equal(got, c.want) {
+		if got := skews(c.seen, len(c.seen)); !maps.Equal(got, c.want) {
 			t.Errorf("%s: got %v", c.why, got)
 		}
+	}
+	if got := skews(offsets{"self": 0, "b": time.Hour}, 3); got != nil {
+		t.Errorf("two clocks of three gave %v", got)
 	}
 }

@@ -86,8 +86,9 @@ func (v verdict) skewed() bool { return v.skew.Abs() > clockTolerance }
 
 func (r *Roster) review(d *state.Draft, term *ledger.Term, alive map[string]gossip.Health) []verdict {
 	var verdicts []verdict
-	clocks := skews(r.Gossip.ClockOffsets())
-	for _, member := range state.List[*api.Member](d, "") {
+	members := state.List[*api.Member](d, "")
+	clocks := skews(r.Gossip.ClockOffsets(), len(members))
+	for _, member := range members {
 		contact := term.Contact(member.Name)
 		if member.Name == r.id() {
 			contact.Answered = d.Now

@@ -20,8 +20,17 @@ var Inputs = []state.Object{
 // Resolver finds the backends of all Services. A Service whose inputs are those of the
 // last call comes back as the same pointer, so callers can skip it. The zero value is ready.
 type Resolver struct {
-	live  map[string]bool
-	known map[*corev1.Service]*Service
+	live, avoided map[string]bool
+	known         map[*corev1.Service]*Service
+}
+
+// Avoid leaves out the backends on some Nodes, from each Service that has a ready one elsewhere.
+func (res *Resolver) Avoid(nodes map[string]bool) { res.avoided, res.known = nodes, nil }
+
+func (res *Resolver) dropAvoided(service *Service) {
+	if len(res.avoided) > 0 && slices.ContainsFunc(service.Backends, func(b Backend) bool { return b.Ready && !res.avoided[b.NodeName] }) {
+		service.Backends = slices.DeleteFunc(service.Backends, func(b Backend) bool { return res.avoided[b.NodeName] })
+	}
 }
 
 // All returns every Service, in key order.
@@ -40,6 +49,7 @@ func (res *Resolver) All(r state.Reader) []*Service {
 		sources = index.appendSources(sources[:0], service)
 		if all[i] = res.known[service]; all[i] == nil || !slices.Equal(all[i].sources, sources) {
 			all[i] = build(service, slices.Clone(sources), res.live)
+			res.dropAvoided(all[i])
 		}
 		known[service] = all[i]
 	}

@@ -61,11 +61,32 @@ type Proxy struct {
 	revision uint64
 	// advanced is closed when the revision rises, and changed when the model is replaced.
 	advanced, changed chan struct{}
+	// avoided are the Nodes given to Avoid, and rerouted holds a signal when they have changed.
+	avoided  map[string]bool
+	rerouted chan struct{}
 }
 
 // New returns a proxy that has programmed nothing yet.
 func New(config Config) *Proxy {
-	return &Proxy{config: config, model: &model{}, advanced: make(chan struct{}), changed: make(chan struct{})}
+	return &Proxy{config: config, model: &model{}, advanced: make(chan struct{}), changed: make(chan struct{}), rerouted: make(chan struct{}, 1)}
+}
+
+// Avoid sends new connections to other Nodes than these, where a Service has a choice. Their pods may well be running.
+func (p *Proxy) Avoid(nodes map[string]bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.avoided = nodes
+	select {
+	case p.rerouted <- struct{}{}:
+	default:
+	}
+}
+
+func (p *Proxy) reroute(k *kernel) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	k.modeller.resolver.Avoid(p.avoided)
+	k.view = nil
 }
 
 // Run keeps the rules in step with the store, and leaves them in force when it ends.
@@ -95,6 +116,7 @@ func (p *Proxy) run(ctx context.Context, report func(error)) error {
 	}
 	defer watcher.Close()
 	k := &kernel{config: p.config, table: table, modeller: modeller{config: p.config}}
+	p.reroute(k)
 	if err := p.follow(k, p.config.Store.View()); err != nil {
 		return err
 	}
@@ -114,6 +136,8 @@ func (p *Proxy) loop(ctx context.Context, k *kernel, watcher *nft.Watcher) error
 		}
 		select {
 		case <-changed:
+		case <-p.rerouted:
+			p.reroute(k)
 		case <-watcher.Own:
 			k.damaged = true
 			repair = soon(repair)

@@ -60,6 +60,7 @@ func wireNetwork(n *node) (err error) {
 	n.plan(endpoints.Planner())
 	n.run("health checks", n.proxy.ServeHealthChecks)
 	n.run("port warnings", n.proxy.ReportProblems)
+	n.run("reach", func(ctx context.Context) error { return n.roster.FollowReach(ctx, n.proxy.Avoid) })
 	n.runNetwork()
 	return nil
 }

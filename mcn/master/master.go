@@ -27,9 +27,15 @@ const (
 func Run(ctx context.Context, s *store.Store, planners []state.Planner, log *slog.Logger) error {
 	guard := &guard{log: log}
 	planning := state.NewPlanning(guard.wrap(planners)...)
+	var last time.Time
 	for ctx.Err() == nil {
 		view, changed := s.Watch()
 		draft := store.Draft(view)
+		// The planners' timers were set by a clock that has since gone back, and may be years away.
+		if draft.Now.Before(last.Add(-maxSleep)) {
+			planning = state.NewPlanning(guard.wrap(planners)...)
+		}
+		last = draft.Now.Round(0)
 		guard.spoiled = false
 		wake, unsettled := planning.Settle(draft)
 		spent := time.Since(draft.Now)

@@ -3,13 +3,17 @@ package chaos
 import (
 	"errors"
 	"flag"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/test/harness"
 	"github.com/micro-cloud-node/mcn/test/load"
 )
@@ -102,7 +106,12 @@ func TestLongEveryCheckCanFail(t *testing.T) {
 	}
 	heal := f.drop(between(alone, rest), between(rest, alone))
 	finds("", f.checkConverged)
-	f.write(request{method: "DELETE", path: "/api/v1/namespaces/default/pods/db-0?gracePeriodSeconds=0"})
+	harness.Eventually(t, node+" to be lost", func() error {
+		var stored corev1.Node
+		err := f.get(rest[0], "/api/v1/nodes/"+node, &stored)
+		return errors.Join(err, harness.Expect(lookup.NodeLost(&stored), "it is not"))
+	})
+	f.write(request{method: http.MethodDelete, path: "/api/v1/namespaces/default/pods/db-0?gracePeriodSeconds=0"})
 	finds("running elsewhere", f.app.checkNothingRanTwice)
 	heal()
 	f.converge()

@@ -194,6 +194,14 @@ func TestFarmMemberThatIsCutOffCarriesOn(t *testing.T) {
 		t.Errorf("a write gave %v, want a %d that says what to do", err, http.StatusServiceUnavailable)
 	}
 
+	// It restarts a container that crashes, and its DNS and proxy lead to the one pod that it can reach.
+	crashed := alone.Run(t, "sh", "-c", "pgrep -o httpd; kill -9 $(pidof httpd)")
+	harness.Eventually(t, "its pod to start again and reach the Service", func() error {
+		output, err := alone.Try("sh", "-ec", `pid=$(pgrep -o httpd); [ $pid != `+strings.TrimSpace(crashed)+` ]
+			for try in $(seq 12); do timeout 2 nsenter -t $pid -n -m -r /bin/wget -qO- http://app:8080; done`)
+		return harness.Expect(err == nil, "got %s, %v", output, err)
+	})
+
 	farmAwaitServed(t, f, rest, alone.Name)
 	rest.API(t).Kubectl(t, "delete", "configmap", "doomed")
 	f.Partition(t)
