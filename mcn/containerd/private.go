@@ -126,6 +126,8 @@ func (r *Runtime) startPrivate(ctx context.Context) (int, error) {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "NOTIFY_SOCKET=") || strings.HasPrefix(v, "MCN_")
 	})
+	// Its heap is small and mostly garbage. A GOGC of the operator's comes later, and so wins.
+	cmd.Env = slices.Insert(cmd.Env, 0, "GOGC=40")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return 0, err

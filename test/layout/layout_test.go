@@ -127,6 +127,11 @@ func TestTheDaemonLinksNothingHeavy(t *testing.T) {
 				t.Errorf("mcnd links %s", path)
 			}
 		}
+		for _, own := range packages(t) {
+			if slices.Contains(p.Deps, own.ImportPath) && (slices.Contains(own.Imports, "text/template") || slices.Contains(own.Imports, "html/template")) {
+				t.Errorf("%s runs templates, which makes the linker keep every method in mcnd", own.name())
+			}
+		}
 	}
 }
 
