@@ -31,6 +31,7 @@ type Board struct {
 	neighbours *neighbours
 	scratch    []int64
 	queued     []ranked
+	stock      *stock
 }
 
 // Node is an MCN on a Board.
@@ -47,6 +48,7 @@ type Node struct {
 	// Clearing counts the pods that are leaving to make room for a DaemonSet's pod. That room is no other pod's to take.
 	Clearing int
 
+	board   *Board
 	index   int
 	maxPods int
 	tainted bool
@@ -64,6 +66,8 @@ type Pod struct {
 	Pinned string
 	// Displaced is true of a pod that counts toward its MCN's Clearing.
 	Displaced bool
+	// Carried asks where the pod could go if its local volumes went with it.
+	Carried bool
 	// Node is nil while the pod has no MCN. Weight is the units that it takes there.
 	Node   *Node
 	Weight int64
@@ -167,7 +171,7 @@ func (b *Board) Node(name string) *Node { return b.byName[name] }
 func (b *Board) AddNode(node *corev1.Node) *Node {
 	n := &Node{
 		Node: node, Gauge: MeasureNode(b.spec, node), index: len(b.Nodes), maxPods: math.MaxInt, tainted: len(node.Spec.Taints) > 0,
-		Ready: lookup.NodeReady(node), Leaving: Leaving(node),
+		Ready: lookup.NodeReady(node), Leaving: Leaving(node), board: b,
 	}
 	if pods, limited := node.Status.Capacity[corev1.ResourcePods]; limited {
 		n.maxPods = int(pods.Value())
@@ -197,12 +201,18 @@ func (b *Board) Add(p *Pod, n *Node) {
 	if b.neighbours != nil {
 		b.neighbours.count(p, 1)
 	}
+	if b.stock != nil {
+		b.stock.add(p)
+	}
 }
 
 // Remove takes a pod off its MCN.
 func (b *Board) Remove(p *Pod) {
 	if b.neighbours != nil {
 		b.neighbours.count(p, -1)
+	}
+	if b.stock != nil {
+		b.stock.remove(p)
 	}
 	n := p.Node
 	i := slices.Index(n.Pods, p)

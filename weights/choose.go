@@ -11,10 +11,13 @@ type rank struct {
 	overThreshold bool
 	// shunned counts untolerated PreferNoSchedule taints.
 	shunned int64
+	// away and shortfall are those of volumeRank.
+	away int64
 	// dislike is the negated sum of the pod's preferred affinities.
-	dislike  int64
-	crowding int64
-	replicas int64
+	dislike   int64
+	crowding  int64
+	replicas  int64
+	shortfall int64
 	// slack is lower on a fuller MCN, but above the threshold on an emptier one.
 	slack float64
 }
@@ -25,12 +28,16 @@ func (r *rank) before(o *rank) bool {
 		return o.overThreshold
 	case r.shunned != o.shunned:
 		return r.shunned < o.shunned
+	case r.away != o.away:
+		return r.away < o.away
 	case r.dislike != o.dislike:
 		return r.dislike < o.dislike
 	case r.crowding != o.crowding:
 		return r.crowding < o.crowding
 	case r.replicas != o.replicas:
 		return r.replicas < o.replicas
+	case r.shortfall != o.shortfall:
+		return r.shortfall < o.shortfall
 	}
 	return r.slack < o.slack
 }
@@ -86,6 +93,9 @@ func (c *choice) rank(n *Node) (r rank, room bool) {
 	}
 	if n.tainted {
 		r.shunned = p.shunned(n)
+	}
+	if p.parsed().claimed {
+		r.away, r.shortfall = p.volumeRank(n)
 	}
 	if preferred := p.parsed().preferred; preferred != nil {
 		r.dislike -= preferred.Score(n.Node)

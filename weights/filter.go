@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 )
 
 // cause is a kind of reason for an MCN to refuse a pod.
@@ -30,6 +31,7 @@ const (
 	causeAntiAffinity
 	causeNoTopology
 	causeSkew
+	causeVolume
 )
 
 // refusal is why an MCN does not take a pod. The zero value is no refusal. It holds
@@ -72,6 +74,8 @@ func (r refusal) String() string {
 		return "no label " + r.name + " for topology spread"
 	case causeSkew:
 		return "topology spread over " + r.name + " would be too uneven"
+	case causeVolume:
+		return r.name
 	}
 	return ""
 }
@@ -89,18 +93,11 @@ func Held(pod *corev1.Pod) string {
 	if gates := pod.Spec.SchedulingGates; len(gates) > 0 {
 		return fmt.Sprintf("The pod waits for its scheduling gate %s to be removed.", gates[0].Name)
 	}
-	for i := range pod.Spec.Volumes {
-		if volume := &pod.Spec.Volumes[i]; Persistent(volume) {
-			return fmt.Sprintf("Volume %s needs a persistent volume claim, and MCN does not provision volumes yet.", volume.Name)
-		}
-	}
 	return ""
 }
 
 // Persistent reports whether a volume comes from a claim.
-func Persistent(volume *corev1.Volume) bool {
-	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil
-}
+func Persistent(volume *corev1.Volume) bool { return lookup.Persistent(volume) }
 
 var cordon = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}}
 
@@ -112,6 +109,11 @@ func (p *Pod) MayUse(n *Node) bool {
 // standingRefusal applies the rules that do not depend on other pods.
 // As in Kubernetes, a nodeName overrides a cordon and NoSchedule taints.
 func (p *Pod) standingRefusal(n *Node) refusal {
+	if p.parsed().claimed {
+		if r := p.volumeRefusal(n); r.cause != causeNone {
+			return r
+		}
+	}
 	chosen := p.Pinned != ""
 	switch {
 	case n.Leaving:

@@ -11,6 +11,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 )
 
 // rules are a pod's demands on its MCN other than units, parsed once.
@@ -21,6 +22,8 @@ type rules struct {
 	// devices are extended resources, such as GPUs, in name order.
 	devices []device
 	terms   []term
+	// claimed is true of a pod with a persistent volume.
+	claimed bool
 }
 
 type device struct {
@@ -35,6 +38,7 @@ func (p *Pod) parsed() *rules {
 	p.rules = &rules{
 		required: nodeaffinity.NewRequiredNodeAffinity(p.Spec.NodeSelector, p.Spec.Affinity),
 		terms:    termsOf(p.Pod),
+		claimed:  lookup.UsesClaims(&p.Spec),
 	}
 	if a := p.Spec.Affinity; a != nil && a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 		// Preferences that cannot be parsed are no preferences.
@@ -96,7 +100,8 @@ func (p *Pod) Social() bool {
 
 // Alike reports whether placement cannot tell two pods apart, so that a refusal of one holds for the other.
 func Alike(a, b *Pod) bool {
-	return a.Workload() == b.Workload() && a.Demand == b.Demand && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
+	return !a.parsed().claimed && !b.parsed().claimed &&
+		a.Workload() == b.Workload() && a.Demand == b.Demand && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
 		a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector) &&
 		slices.Equal(a.parsed().ports, b.parsed().ports) && slices.Equal(a.parsed().devices, b.parsed().devices) &&
 		reflect.DeepEqual(a.Spec.Affinity, b.Spec.Affinity) && reflect.DeepEqual(a.Spec.Tolerations, b.Spec.Tolerations) &&

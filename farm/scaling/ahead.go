@@ -47,7 +47,7 @@ func (p *pass) lookAhead() {
 		p.addDaemons(node)
 	}
 	for _, pod := range p.board.Waiting {
-		if !pod.Daemon() && pod.Pinned == "" && weights.Held(pod.Pod) == "" {
+		if !pod.Daemon() && pod.Pinned == "" && p.board.Held(pod) == "" {
 			pods, p.outlook[pod] = append(pods, pod), outlookSoon
 		}
 	}

@@ -68,6 +68,7 @@ func (k *placer) plan(d *state.Draft) {
 			events.Warning(d, pod, reasonOutOfUnits, pod.Status.Message)
 		default:
 			bind(d, pod, p)
+			board.Reserve(d, p)
 		}
 	}
 }
@@ -100,7 +101,7 @@ func explainWaiting(board *weights.Board) []string {
 	var last *weights.Pod
 	var refusal string
 	for i, pod := range board.Waiting {
-		if refusals[i] = weights.Held(pod.Pod); refusals[i] != "" {
+		if refusals[i] = board.Held(pod); refusals[i] != "" {
 			continue
 		}
 		if last == nil || !weights.Alike(pod, last) {

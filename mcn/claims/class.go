@@ -108,7 +108,7 @@ func ClassOf(r state.Reader, claim *corev1.PersistentVolumeClaim) Class {
 		class.Static = "MCN makes no block volumes"
 	case class.Object != nil && BuiltIn(class.Object.Provisioner):
 		class.Driver = class.Object.Provisioner
-	case class.Object != nil && class.Object.Provisioner == NoProvisioner, slices.ContainsFunc(state.List[*corev1.PersistentVolume](r, ""), byHand):
+	case class.Object != nil && class.Object.Provisioner == NoProvisioner, !Fresh(claim) && slices.ContainsFunc(state.List[*corev1.PersistentVolume](r, ""), byHand):
 		class.Static = fmt.Sprintf("the volumes of class %q are made by hand", class.Name)
 	default:
 		class.Driver, class.StandIn = DriverLocal, ClassLocal
@@ -144,7 +144,7 @@ func Mismatch(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeCla
 
 // Candidates returns the unclaimed volumes that match a claim, the smallest first.
 func Candidates(r state.Reader, claim *corev1.PersistentVolumeClaim) []*corev1.PersistentVolume {
-	if claim.Spec.VolumeName != "" || claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil {
+	if claim.Spec.VolumeName != "" || claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil || Fresh(claim) {
 		return nil
 	}
 	volumes := slices.DeleteFunc(state.List[*corev1.PersistentVolume](r, ""), func(volume *corev1.PersistentVolume) bool {

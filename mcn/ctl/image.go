@@ -53,25 +53,15 @@ func imageImportCommand(a *app) *cobra.Command {
 }
 
 func (a *app) importImages(ctx context.Context, path, name string) ([]*api.Image, error) {
-	archive := &upload{name: "standard input", from: a.stdin}
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		archive = &upload{name: path, from: file}
-		if info, err := file.Stat(); err == nil && info.IsDir() {
-			return nil, fmt.Errorf("%s is a folder: give a tar archive, such as 'docker save' writes", path)
-		} else if err == nil {
-			archive.size = info.Size()
-		}
+	archive, done, err := a.openUpload(path)
+	if err != nil {
+		return nil, err
 	}
+	defer done()
 	request := client.Request{Method: http.MethodPost, Path: "/farm/images", Body: archive, ContentType: "application/x-tar"}
 	if name != "" {
 		request.Query = url.Values{"name": {name}}
 	}
-	defer a.Progress(archive.status)()
 	body, err := a.farm.Open(ctx, request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot import %s: %w", archive.name, err)
@@ -82,6 +72,31 @@ func (a *app) importImages(ctx context.Context, path, name string) ([]*api.Image
 		return nil, fmt.Errorf("read the farm's answer: %w", err)
 	}
 	return response.Images, nil
+}
+
+// openUpload opens an archive, which is standard input for "-", and shows how much of it is read until done is called.
+func (a *app) openUpload(path string) (archive *upload, done func(), err error) {
+	if path == "-" {
+		archive = &upload{name: "standard input", from: a.stdin}
+		return archive, a.Progress(archive.status), nil
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if info.IsDir() {
+		return nil, nil, fmt.Errorf("%s is a folder: give a tar archive, such as 'tar -c' or 'docker save' writes", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	archive = &upload{name: path, from: file, size: info.Size()}
+	stop := a.Progress(archive.status)
+	return archive, func() {
+		stop()
+		file.Close()
+	}, nil
 }
 
 // upload counts what is read from an archive.

@@ -30,6 +30,9 @@ var parts = []func(*node) error{
 	// tokens
 	wireTokens,
 
+	// volumes
+	wireVolumes,
+
 	// kubelet
 	wireKubelet,
 
@@ -38,6 +41,9 @@ var parts = []func(*node) error{
 
 	// workloads
 	wireWorkloads,
+
+	// binding
+	wireBinding,
 
 	// scaling
 	wireScaling,

@@ -42,7 +42,7 @@ func wireKubelet(n *node) error {
 	}
 	n.kubelet, err = kubelet.New(kubelet.Config{
 		NodeName: n.name, Address: n.config.Advertise, Store: n.store, Synced: n.synced,
-		Runtime: n.runtime, Access: n.runtime, Images: explainedImages{n.images}, Network: n.podnet, Tokens: n.tokens,
+		Runtime: n.runtime, Access: n.runtime, Images: explainedImages{n.images}, Network: n.podnet, Tokens: n.tokens, Volumes: n.volumes,
 		Withdraw: n.proxy.Withdraw, ResolvConf: n.dns.ResolvConf, DNSDomain: dns.Domain, CA: n.caPEM,
 		DiskDir: filepath.Join(n.config.DataDir, "pods"), MemoryDir: podMemoryDir, SeccompDir: filepath.Join(n.config.DataDir, "seccomp"),
 		MaxLogBytes:  cmp.Or(n.config.Pods.MaxLogSize.value.Value(), defaultMaxLogSize),

@@ -28,6 +28,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 	"github.com/micro-cloud-node/mcn/mcn/usage"
+	"github.com/micro-cloud-node/mcn/storage/keeper"
 )
 
 // node is what the parts of a daemon share.
@@ -69,6 +70,9 @@ type node struct {
 
 	// tokens
 	tokens *auth.Issuer
+
+	// volumes
+	volumes *keeper.Keeper
 
 	// kubelet
 	kubelet *kubelet.Kubelet

@@ -55,6 +55,8 @@ type Config struct {
 	Images  Images
 	Network Network
 	Tokens  volumes.Issuer
+	// Volumes may be nil where no pod has a persistent one.
+	Volumes volumes.Keeper
 	// Withdraw returns when no proxy sends traffic to a pod any more.
 	Withdraw   func(context.Context, *corev1.Pod) error
 	ResolvConf func(*corev1.Pod) ([]byte, error)
@@ -240,7 +242,10 @@ func (k *Kubelet) release(ctx context.Context, uid types.UID, set *volumes.Set) 
 	if err := k.config.Network.Detach(uid); err != nil {
 		return err
 	}
-	return set.Remove()
+	if err := set.Remove(); err != nil || k.config.Volumes == nil {
+		return err
+	}
+	return k.config.Volumes.Release(uid)
 }
 
 // persist repeats a step that nothing can do without. It reports false if ctx ended first.

@@ -49,7 +49,7 @@ func (w *worker) ensureSandbox(ctx context.Context) (*sandbox, *obstacle) {
 	if err != nil {
 		return nil, &obstacle{creatingReason(pod), "FailedCreatePodSandBox", err}
 	}
-	if err := w.volumes.Prepare(w.k.config.Store.View(), pod); err != nil {
+	if err := w.volumes.Prepare(ctx, w.k.config.Store.View(), pod); err != nil {
 		return nil, &obstacle{creatingReason(pod), "FailedMount", err}
 	}
 	w.sandbox = box

@@ -39,7 +39,7 @@ func (r *runner) start(ctx, wanted context.Context) {
 			return
 		}
 		reason, message, delay := blocked.reason, blocked.err.Error(), retryBackOff.after(failures)
-		remedies := []state.Object{&api.Image{}, &corev1.Secret{}, &corev1.ConfigMap{}}
+		remedies := []state.Object{&api.Image{}, &corev1.Secret{}, &corev1.ConfigMap{}, &corev1.PersistentVolume{}}
 		if reason == reasonPull {
 			// A registry is not asked again for every change in the farm.
 			if remedies = remedies[:1]; len(r.w.current().Spec.ImagePullSecrets) > 0 {

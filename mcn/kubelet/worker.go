@@ -55,7 +55,7 @@ type worker struct {
 func newWorker(k *Kubelet, pod *corev1.Pod) *worker {
 	w := &worker{k: k, uid: pod.UID, folders: k.foldersOf(pod.UID), pod: pod, stale: make(chan struct{}, 1), released: make(chan struct{})}
 	w.volumes = w.folders.volumes()
-	w.volumes.Tokens, w.volumes.CA = k.config.Tokens, k.config.CA
+	w.volumes.Tokens, w.volumes.CA, w.volumes.Keeper = k.config.Tokens, k.config.CA, k.config.Volumes
 	w.stopping, w.beginStop = context.WithCancel(context.Background())
 	w.overdue, w.expire = context.WithCancel(context.Background())
 	w.record = loadRecord(w.folders.record(), pod)

@@ -278,8 +278,8 @@ func BenchmarkCreatePod(b *testing.B) {
 func TestAWriteWarnsOfWhatHasNoEffect(t *testing.T) {
 	f := newDefaultFarm(t)
 	for want, obj := range map[string]state.Object{
-		"not enforced":  parse[networkingv1.NetworkPolicy](`metadata: {name: a}`),
-		"stays Pending": parse[corev1.PersistentVolumeClaim](`{metadata: {name: a}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}`),
+		"not enforced":   parse[networkingv1.NetworkPolicy](`metadata: {name: a}`),
+		"on one machine": parse[corev1.PersistentVolumeClaim](`{metadata: {name: a}, spec: {storageClassName: gp2, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}`),
 		"create token": parse[corev1.Secret](
 			`{metadata: {name: a, annotations: {kubernetes.io/service-account.name: a}}, type: kubernetes.io/service-account-token}`),
 		"spec.loadBalancerIP":  parse[corev1.Service](`{metadata: {name: a}, spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, ports: [{port: 80}]}}`),

@@ -22,6 +22,8 @@ const (
 	markerVersion = 1
 	markerName    = "volume.json"
 	dataName      = "data"
+	// dataMode lets in containers, which run as any user. The folders above keep the machine's own users out.
+	dataMode = 0o777
 )
 
 type marker struct {
@@ -57,8 +59,7 @@ func (r Root) Begin(folder string) (data string, err error) {
 	if err := os.MkdirAll(data, 0o700); err != nil {
 		return "", err
 	}
-	// Containers run as any user. The folders above keep the machine's own users out.
-	return data, os.Chmod(data, 0o777)
+	return data, os.Chmod(data, dataMode)
 }
 
 // Seal marks a copy as the whole of a volume. The caller has flushed whatever it put in the data folder.

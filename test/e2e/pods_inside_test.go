@@ -233,5 +233,5 @@ func TestPodsThatCannotStartSayWhy(t *testing.T) {
 		u.awaitGone(t, c.name)
 	}
 	u.run(t, "claim", `{volumes: [{name: v, persistentVolumeClaim: {claimName: c}}], containers: [{name: main}]}`)
-	u.awaitEvent(t, "claim", "FailedScheduling", "persistent volume claim")
+	u.awaitEvent(t, "claim", "FailedScheduling", `persistentvolumeclaim "c" not found`)
 }

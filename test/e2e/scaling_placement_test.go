@@ -71,7 +71,7 @@ func TestScalingPlacementRules(t *testing.T) {
 			scalingPod("claim", 1, "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"),
 		)
 		awaitScalingPending(t, c, "stranger", "untolerated taint special")
-		awaitScalingPending(t, c, "claim", "does not provision volumes yet")
+		awaitScalingPending(t, c, "claim", `persistentvolumeclaim "data" not found`)
 		awaitScalingPending(t, c, "guest", "scheduling gate approval")
 		c.Kubectl(t, "patch", "pod", "guest", "--type=json", "-p", `[{"op": "remove", "path": "/spec/schedulingGates"}]`)
 		expectScalingNodes(t, c, "guest", "h3")

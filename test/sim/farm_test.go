@@ -20,6 +20,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads"
+	"github.com/micro-cloud-node/mcn/storage/binding"
 )
 
 // offerings have capacities of 26, 56 and 117 units, and thresholds of 20, 44 and 93.
@@ -58,7 +59,7 @@ type farm struct {
 func planners() []state.Planner {
 	// Scaling draws on randomness of its own, so that machines' names do not depend on how much the workloads use.
 	own := rand.New(rand.NewPCG(3, 4))
-	all := append(workloads.Planners(), scaling.Planners()...)
+	all := slices.Concat(workloads.Planners(), binding.Planners(), scaling.Planners())
 	last := &all[len(all)-1]
 	plan := last.Plan
 	last.Plan = func(d *state.Draft) {

@@ -28,7 +28,7 @@ func (s *Set) Mounts(pod *corev1.Pod, c *corev1.Container, variables env.Variabl
 		}
 		volume := &pod.Spec.Volumes[index]
 		projected := projectionOf(volume) != nil
-		mount := container.Mount{Source: s.path(volume), Target: filepath.Join("/", wanted.MountPath), ReadOnly: wanted.ReadOnly || projected}
+		mount := container.Mount{Source: s.path(volume), Target: filepath.Join("/", wanted.MountPath), ReadOnly: wanted.ReadOnly || projected || s.readOnly[volume.Name]}
 		if wanted.MountPropagation != nil {
 			mount.Propagation = *wanted.MountPropagation
 		}

@@ -3,6 +3,7 @@
 package volumes
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,11 +30,14 @@ type Set struct {
 	// Disk and Memory are folders of this pod's own. Memory is on a tmpfs: see MountMemory.
 	Disk, Memory string
 	Tokens       Issuer
+	Keeper       Keeper
 	// CA stands in for the ConfigMap kube-root-ca.crt in a namespace that lacks it.
 	CA []byte
 
 	mu     sync.Mutex
 	tokens map[tokenKey]token
+	// readOnly names the Keeper's volumes that no container may write to.
+	readOnly map[string]bool
 }
 
 // MountMemory makes a folder a tmpfs of its own, unless it is one.
@@ -58,15 +62,13 @@ func mountTmpfs(dir, options string) error {
 // Check returns an error for a volume of a kind that MCN cannot give a pod.
 func Check(volume *corev1.Volume) error {
 	switch {
-	case volume.PersistentVolumeClaim != nil, volume.Ephemeral != nil:
-		return fmt.Errorf("volume %q needs a persistent volume claim, which MCN does not support", volume.Name)
 	case volume.EmptyDir != nil:
 		if medium := volume.EmptyDir.Medium; medium != corev1.StorageMediumDefault && medium != corev1.StorageMediumMemory {
 			return fmt.Errorf("volume %q has the medium %s, which MCN does not support", volume.Name, medium)
 		}
-	case volume.HostPath != nil:
+	case volume.HostPath != nil, kept(volume):
 	case projectionOf(volume) == nil:
-		return fmt.Errorf("volume %q is of a kind that MCN does not support; it has emptyDir, configMap, secret, downwardAPI, projected and hostPath", volume.Name)
+		return fmt.Errorf("volume %q is of a kind that MCN does not support; it has emptyDir, configMap, secret, downwardAPI, projected, hostPath, nfs, ephemeral and persistentVolumeClaim", volume.Name)
 	default:
 		for _, source := range projectionOf(volume).Sources {
 			if source.ClusterTrustBundle != nil || source.PodCertificate != nil {
@@ -78,7 +80,7 @@ func Check(volume *corev1.Volume) error {
 }
 
 // Prepare makes each volume that a container of the pod mounts.
-func (s *Set) Prepare(r state.Reader, pod *corev1.Pod) error {
+func (s *Set) Prepare(ctx context.Context, r state.Reader, pod *corev1.Pod) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, volume := range mountedVolumes(pod) {
@@ -88,6 +90,8 @@ func (s *Set) Prepare(r state.Reader, pod *corev1.Pod) error {
 			err = s.makeEmptyDir(pod, volume)
 		case volume.HostPath != nil:
 			err = prepareHostPath(volume.HostPath)
+		case kept(volume):
+			err = s.mountKept(ctx, pod, volume)
 		default:
 			// Content that is in place serves on when its source has gone.
 			if err = s.project(r, pod, volume); err != nil && populated(s.path(volume)) {
@@ -144,6 +148,8 @@ func (s *Set) path(volume *corev1.Volume) string {
 	switch {
 	case volume.HostPath != nil:
 		return volume.HostPath.Path
+	case kept(volume):
+		return filepath.Join(s.mountPoints(), volume.Name)
 	case volume.EmptyDir == nil:
 		return filepath.Join(s.Memory, "projected", volume.Name)
 	case volume.EmptyDir.Medium == corev1.StorageMediumMemory:
@@ -202,7 +208,10 @@ func setOwner(dir string, mode fs.FileMode, group int) error {
 func (s *Set) Remove() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	entries, _ := os.ReadDir(s.mountPoints())
+	entries, err := os.ReadDir(s.mountPoints())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	for _, entry := range entries {
 		if err := removeMountPoint(filepath.Join(s.mountPoints(), entry.Name())); err != nil {
 			return err

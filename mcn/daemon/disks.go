@@ -1,0 +1,50 @@
+package daemon
+
+import (
+	"context"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/storage/binding"
+	"github.com/micro-cloud-node/mcn/storage/disks"
+)
+
+// farmDisks speaks the backend protocol for package disks.
+type farmDisks struct {
+	cloud  cloud.Disks
+	farmID string
+	epoch  uint64
+}
+
+func (n *node) openDisks(r state.Reader) (disks.Cloud, error) {
+	farm := lookup.Farm(r)
+	client, err := backend.Open(r, n.config.BackendDir, farm.Spec.Cloud)
+	if err != nil {
+		return nil, err
+	}
+	return farmDisks{cloud.Client{Backend: client}, farm.Status.ID, farm.Status.Epoch}, nil
+}
+
+func (f farmDisks) ref(disk disks.Ref) cloud.DiskRef {
+	return cloud.DiskRef{FarmID: f.farmID, Name: disk.Name, ID: disk.ID}
+}
+
+func (f farmDisks) Create(ctx context.Context, name string, bytes int64, zone string, near binding.Machine) (id, madeIn string, err error) {
+	disk, err := f.cloud.CreateDisk(ctx, cloud.CreateDiskRequest{FarmID: f.farmID, Epoch: f.epoch, Name: name, SizeBytes: bytes, Zone: zone, Near: cloud.MachineRef(near)})
+	return disk.ID, disk.Zone, err
+}
+
+func (f farmDisks) Attach(ctx context.Context, disk disks.Ref, machine binding.Machine) ([]string, error) {
+	attachment, err := f.cloud.AttachDisk(ctx, cloud.AttachmentRequest{Disk: f.ref(disk), Machine: cloud.MachineRef(machine)})
+	return attachment.Devices, err
+}
+
+func (f farmDisks) Detach(ctx context.Context, disk disks.Ref, machine binding.Machine) error {
+	return f.cloud.DetachDisk(ctx, cloud.AttachmentRequest{Disk: f.ref(disk), Machine: cloud.MachineRef(machine)})
+}
+
+func (f farmDisks) Delete(ctx context.Context, disk disks.Ref) error {
+	return f.cloud.DeleteDisk(ctx, f.ref(disk))
+}

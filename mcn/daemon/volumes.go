@@ -1,0 +1,36 @@
+package daemon
+
+import (
+	"path/filepath"
+
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+	"github.com/micro-cloud-node/mcn/storage/binding"
+	"github.com/micro-cloud-node/mcn/storage/disks"
+	"github.com/micro-cloud-node/mcn/storage/folder"
+	"github.com/micro-cloud-node/mcn/storage/keeper"
+	"github.com/micro-cloud-node/mcn/storage/routes"
+)
+
+const volumeRunDir = "/run/mcn/volumes"
+
+func wireVolumes(n *node) (err error) {
+	n.volumes, err = keeper.New(keeper.Config{
+		MemberID: n.id, NodeName: n.name, Store: n.store, Synced: n.synced,
+		Root: folder.Root(filepath.Join(n.config.DataDir, "volumes")), RunDir: volumeRunDir, Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.run("volumes", n.volumes.Run)
+	n.run("free disk", n.volumes.ReportSpace)
+	n.lead("cloud disks", (&disks.Caller{Open: n.openDisks, Log: n.log}).Run)
+	(&routes.Server{Keeper: n.volumes, Peers: n.peers, Fail: wire.Fail}).Register(n.farmMux, n.peerMux)
+	n.onRemoved(n.volumes.Leave)
+	return nil
+}
+
+// wireBinding goes between the planners that make pods and the one that places them.
+func wireBinding(n *node) error {
+	n.plan(binding.Planners()...)
+	return nil
+}

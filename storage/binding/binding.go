@@ -1,0 +1,69 @@
+// Package binding holds the planners that match claims with volumes, provision volumes where their first pod
+// is placed, and reclaim them. They only write records: packages keeper and disks touch machines and clouds.
+package binding
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// The finalizers that keep a claim while a pod uses it, and a volume while a claim or a machine does.
+const (
+	claimProtection  = "kubernetes.io/pvc-protection"
+	volumeProtection = "kubernetes.io/pv-protection"
+)
+
+// Planners go before placement. A pod's volumes are then made in the commit that places it.
+func Planners() []state.Planner {
+	return []state.Planner{
+		{Name: "classes", Plan: planClasses},
+		{Name: "claims", Plan: planClaims, Ignores: plainPod},
+		{Name: "provisioning", Plan: planPods, Ignores: plainPod},
+		{Name: "volumes", Plan: planVolumes, Ignores: plainPod},
+	}
+}
+
+func plainPod(_ state.Reader, change state.Change) bool {
+	pod, isPod := change.Meta().(*corev1.Pod)
+	return isPod && !lookup.UsesClaims(&pod.Spec)
+}
+
+// provisioner is one way of making volumes. Each method writes records, and is called again after every change.
+type provisioner interface {
+	// provision fills in a new volume whose first pod is on a member.
+	provision(d *state.Draft, volume *corev1.PersistentVolume, member *api.Member)
+	// tend keeps a volume with the pods that use it or wait for it.
+	tend(d *state.Draft, volume *corev1.PersistentVolume, users []*corev1.Pod)
+	// retire lets go of a volume that is being deleted, with or without destroying its data, and reports whether that is done.
+	retire(d *state.Draft, volume *corev1.PersistentVolume, destroy bool) (done bool)
+	// grows reports whether a volume can be made larger.
+	grows() bool
+}
+
+var provisioners = map[string]provisioner{claims.DriverLocal: local{}, claims.DriverCloud: cloud{}}
+
+// planClasses keeps the built-in classes in being, also in a farm that an earlier release founded.
+func planClasses(d *state.Draft) {
+	for _, class := range []*storagev1.StorageClass{
+		{ObjectMeta: metav1.ObjectMeta{Name: claims.ClassLocal, Annotations: map[string]string{claims.AnnotationDefaultClass: "true"}}, Provisioner: claims.DriverLocal},
+		{ObjectMeta: metav1.ObjectMeta{Name: claims.ClassCloud}, Provisioner: claims.DriverCloud},
+	} {
+		if state.Get[*storagev1.StorageClass](d, "", class.Name) == nil {
+			class.VolumeBindingMode, class.AllowVolumeExpansion = new(storagev1.VolumeBindingWaitForFirstConsumer), new(provisioners[class.Provisioner].grows())
+			_, _ = registry.Create(d, class, "every farm has it") // it is valid, and its name is free
+		}
+	}
+}
+
+func unprotected(obj state.Object, finalizer string) bool {
+	return obj.GetDeletionTimestamp() == nil && !slices.Contains(obj.GetFinalizers(), finalizer)
+}

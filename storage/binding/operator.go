@@ -1,0 +1,111 @@
+package binding
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+func conflict(resource, name, why string) error {
+	return apierrors.NewConflict(corev1.Resource(resource), name, errors.New(why))
+}
+
+// GiveUp abandons the data on a dead MCN, and returns the volumes concerned. Each keeps its claim and starts
+// again empty, wherever its pod is placed. A silent MCN is removed, so that it cannot come back as a second writer.
+// A live MCN that has taken the dead one's name is left alone.
+func GiveUp(d *state.Draft, nodeName string) (names []string, err error) {
+	node := state.Get[*corev1.Node](d, "", nodeName)
+	stranded := slices.DeleteFunc(state.List[*corev1.PersistentVolume](d, ""), func(volume *corev1.PersistentVolume) bool {
+		return claims.RecordOf(volume).Node != nodeName || claims.Stranded(d, volume) == ""
+	})
+	switch {
+	case len(stranded) > 0:
+	case node != nil && !lookup.NodeLost(node):
+		return nil, conflict("nodes", nodeName, "it is alive, and only a dead MCN's data can be given up; to discard a volume, delete its claim")
+	default:
+		return nil, conflict("nodes", nodeName, "no volume waits for an MCN of that name")
+	}
+	if node != nil {
+		d.Depend(node)
+	}
+	if node != nil && lookup.NodeLost(node) {
+		if _, _, err := registry.Delete(d, node, metav1.DeleteOptions{}, "its data is given up"); err != nil {
+			return nil, err
+		}
+	}
+	for _, volume := range stranded {
+		volume = claims.Amend(d, volume, "its data is given up", func(r *claims.Record) {
+			*r = claims.Record{Blank: claims.Local(volume), Discard: r.Discard}
+		})
+		if claim := claims.ClaimOf(d, volume); claim != nil {
+			events.Warning(d, claim, "DataGivenUp", "The data on "+nodeName+" was given up, and the volume starts again without it.")
+		}
+		names = append(names, volume.Name)
+	}
+	return names, nil
+}
+
+// Reclaim binds a volume that has no claim to a new one. The volume keeps its data and its reclaim policy.
+func Reclaim(d *state.Draft, volumeName, namespace, claimName string) error {
+	volume, err := unclaimed(d, volumeName)
+	if err != nil {
+		return err
+	}
+	if volume.DeletionTimestamp != nil {
+		return conflict("persistentvolumes", volumeName, "it is being deleted")
+	}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: claimName},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes: slices.Clone(volume.Spec.AccessModes), Resources: corev1.VolumeResourceRequirements{Requests: maps.Clone(volume.Spec.Capacity)},
+			StorageClassName: new(volume.Spec.StorageClassName), VolumeMode: volume.Spec.VolumeMode, VolumeName: volume.Name,
+		},
+	}
+	if err := createClaim(d, claim, "for "+volume.Name); err != nil {
+		return err
+	}
+	bind(d, claim, volume)
+	return nil
+}
+
+func createClaim(d *state.Draft, claim *corev1.PersistentVolumeClaim, reason string) error {
+	claim.Finalizers = []string{claimProtection}
+	_, err := registry.Create(d, claim, reason)
+	return err
+}
+
+// Destroy deletes a volume that has no claim, and its data if MCN made it.
+func Destroy(d *state.Draft, volumeName string) error {
+	volume, err := unclaimed(d, volumeName)
+	if err != nil {
+		return err
+	}
+	if claims.Driver(volume) != "" {
+		volume = state.Edit(volume)
+		volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		d.Put(volume, "it is to be deleted with its data")
+	}
+	_, _, err = registry.Delete(d, volume, metav1.DeleteOptions{}, "it is to be deleted")
+	return err
+}
+
+func unclaimed(r state.Reader, name string) (*corev1.PersistentVolume, error) {
+	volume := state.Get[*corev1.PersistentVolume](r, "", name)
+	if volume == nil {
+		return nil, apierrors.NewNotFound(corev1.Resource("persistentvolumes"), name)
+	}
+	if claim := claims.ClaimOf(r, volume); claim != nil {
+		return nil, conflict("persistentvolumes", name, "it belongs to the claim "+state.KeyOf(claim)+"; delete that first")
+	}
+	return volume, nil
+}

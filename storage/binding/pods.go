@@ -1,0 +1,100 @@
+package binding
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/registry"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// planPods makes the claims of ephemeral volumes, and the volumes of placed pods.
+func planPods(d *state.Draft) {
+	for _, pod := range claimingPods(d) {
+		for i := range pod.Spec.Volumes {
+			source := &pod.Spec.Volumes[i]
+			if control.Spent(d) {
+				return
+			}
+			if !lookup.Persistent(source) || pod.DeletionTimestamp != nil {
+				continue
+			}
+			switch use := claims.Follow(d, pod, source); {
+			case use.Claim == nil && source.Ephemeral != nil:
+				claimEphemeral(d, pod, source)
+			case use.Claim != nil && use.Volume == nil && use.Claim.DeletionTimestamp == nil && weights.Placed(pod):
+				provisionFor(d, use.Claim, pod)
+			}
+		}
+	}
+}
+
+func claimEphemeral(d *state.Draft, pod *corev1.Pod, source *corev1.Volume) {
+	name, template := lookup.ClaimName(pod, source), source.Ephemeral.VolumeClaimTemplate
+	if template == nil || state.Get[*corev1.PersistentVolumeClaim](d, pod.Namespace, name) != nil {
+		return
+	}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: name, OwnerReferences: control.ControlledBy(d, pod),
+			Labels: maps.Clone(template.Labels), Annotations: maps.Clone(template.Annotations),
+		},
+		Spec: *template.Spec.DeepCopy(),
+	}
+	if _, err := registry.Create(d, claim, "for "+pod.Name); err != nil {
+		events.WarnOnce(d, pod, "FailedBinding", fmt.Sprintf("Cannot make the claim of the ephemeral volume %s: %v", source.Name, err))
+	}
+}
+
+func provisionFor(d *state.Draft, claim *corev1.PersistentVolumeClaim, pod *corev1.Pod) {
+	class, member := claims.ClassOf(d, claim), lookup.MemberOfNode(d, pod.Spec.NodeName)
+	reserved := func(volume *corev1.PersistentVolume) bool {
+		return volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == claim.UID
+	}
+	if class.Driver == "" || member == nil || slices.ContainsFunc(state.List[*corev1.PersistentVolume](d, ""), reserved) {
+		return
+	}
+	volume := newVolume(d, claim, class)
+	provisioners[class.Driver].provision(d, volume, member)
+	bind(d, claim, volume)
+	events.Normal(d, claim, "ProvisioningSucceeded", fmt.Sprintf("Provisioned volume %s for a pod on %s", volume.Name, pod.Spec.NodeName))
+	if caution := class.Caution(); caution != "" {
+		events.Warning(d, claim, "UnknownStorageClass", caution)
+	}
+}
+
+// newVolume returns the volume that a class makes for a claim, with no record yet. It is not put in the draft.
+func newVolume(d *state.Draft, claim *corev1.PersistentVolumeClaim, class claims.Class) *corev1.PersistentVolume {
+	policy := corev1.PersistentVolumeReclaimDelete
+	if class.Object != nil && class.Object.ReclaimPolicy != nil {
+		policy = *class.Object.ReclaimPolicy
+	} else if usual := claims.DefaultClass(d); usual != nil && usual.Name == class.StandIn && usual.ReclaimPolicy != nil {
+		policy = *usual.ReclaimPolicy
+	}
+	if claim.Annotations[claims.AnnotationReclaim] == string(corev1.PersistentVolumeReclaimRetain) {
+		policy = corev1.PersistentVolumeReclaimRetain
+	}
+	// The handle is not the claim's UID: a backup's claim may be provisioned again while the first farm's disk lives on.
+	uid := d.NewUID()
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "pvc-" + string(uid), UID: uid, CreationTimestamp: control.Now(d), Finalizers: []string{volumeProtection},
+			Annotations: map[string]string{claims.AnnotationProvisionedBy: class.Driver},
+		},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:    corev1.ResourceList{corev1.ResourceStorage: claim.Spec.Resources.Requests[corev1.ResourceStorage]},
+			AccessModes: slices.Clone(claim.Spec.AccessModes), VolumeMode: new(corev1.PersistentVolumeFilesystem),
+			StorageClassName: class.Name, PersistentVolumeReclaimPolicy: policy,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: class.Driver, VolumeHandle: string(uid)}},
+		},
+	}
+}

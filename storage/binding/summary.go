@@ -1,0 +1,80 @@
+package binding
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Summary is one volume as an operator sees it.
+type Summary struct {
+	Name  string            `json:"name"`
+	Class string            `json:"class,omitempty"`
+	Size  resource.Quantity `json:"size"`
+	// Node names the MCN that has the data, or that a cloud disk is attached to.
+	Node string `json:"node,omitempty"`
+	// Claim is NAMESPACE/NAME, and for a released volume that of its last claim.
+	Claim string `json:"claim,omitempty"`
+	Bound bool   `json:"bound"`
+	// Holders are the pods that use the volume or wait for it, or with none, the workload that its claim is kept for.
+	Holders []string `json:"holders,omitempty"`
+	// State is Available, Bound, Released, Failed, Moving, Stranded or Deleting, or a step of a cloud disk.
+	State   string      `json:"state"`
+	Message string      `json:"message,omitempty"`
+	Created metav1.Time `json:"created"`
+}
+
+// Summaries describes every volume, in the order of their claims.
+func Summaries(r state.Reader) []Summary {
+	users, list := usersByClaim(r), []Summary{}
+	for _, volume := range state.List[*corev1.PersistentVolume](r, "") {
+		s := Summary{
+			Name: volume.Name, Class: volume.Spec.StorageClassName, Size: volume.Spec.Capacity[corev1.ResourceStorage],
+			Node: claims.RecordOf(volume).Node, Created: volume.CreationTimestamp,
+		}
+		s.State, s.Message = stateOf(r, volume)
+		if ref := volume.Spec.ClaimRef; ref != nil {
+			s.Claim = state.Key(ref.Namespace, ref.Name)
+		}
+		if claim := claims.ClaimOf(r, volume); claim != nil {
+			s.Bound = true
+			for _, pod := range users[s.Claim] {
+				s.Holders = append(s.Holders, pod.Name)
+			}
+			if seat, _ := claims.SeatOf(claim); len(s.Holders) == 0 && seat.Holder != "" {
+				s.Holders = []string{seat.Holder}
+			}
+		}
+		list = append(list, s)
+	}
+	slices.SortStableFunc(list, func(a, b Summary) int { return cmp.Compare(a.Claim, b.Claim) })
+	return list
+}
+
+func stateOf(r state.Reader, volume *corev1.PersistentVolume) (name, message string) {
+	disk, move := DiskOf(volume), claims.MoveOf(volume)
+	switch stranded := claims.Stranded(r, volume); {
+	case stranded != "":
+		return "Stranded", stranded
+	case volume.DeletionTimestamp != nil && claims.ClaimOf(r, volume) == nil:
+		return "Deleting", disk.Fault
+	case move.Phase != "":
+		return "Moving", "it " + move.String()
+	case disk.Stage == Releasing:
+		return string(disk.Stage), "it waits for " + claims.RecordOf(volume).Node + " to let go of it, or to be confirmed gone"
+	case disk.Stage == Attaching || disk.Stage == Detaching:
+		return string(disk.Stage), disk.Fault
+	}
+	return string(volume.Status.Phase), volume.Status.Message
+}
+
+// SummaryList is what every route under /farm/volumes answers, but for an export.
+type SummaryList struct {
+	Items []Summary `json:"items"`
+}

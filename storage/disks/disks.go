@@ -1,0 +1,173 @@
+// Package disks makes the cloud match the ledger's cloud volumes. It decides nothing: it
+// carries out the stage that a volume is in, and records the answer.
+package disks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/storage/binding"
+	"github.com/micro-cloud-node/mcn/storage/chores"
+)
+
+// Ref names a disk. Name is the idempotency key, and ID is empty until the farm has learned it.
+type Ref struct {
+	Name, ID string
+}
+
+// Cloud has one farm's disks. Every call may be repeated, and returns once its work is done.
+type Cloud interface {
+	// Create makes a blank disk in a zone, or with none in that of a machine. It returns the one of that name if there is one.
+	Create(ctx context.Context, name string, bytes int64, zone string, near binding.Machine) (id, madeIn string, err error)
+	// Attach returns the paths at which the machine may find the disk. It fails while another machine holds it.
+	Attach(ctx context.Context, disk Ref, machine binding.Machine) (devices []string, err error)
+	// Detach succeeds only when the machine does not hold the disk. It uses no force.
+	Detach(ctx context.Context, disk Ref, machine binding.Machine) error
+	Delete(ctx context.Context, disk Ref) error
+}
+
+// Caller calls the cloud on behalf of the leading MCN.
+type Caller struct {
+	// Open finds the cloud that the Farm names.
+	Open func(state.Reader) (Cloud, error)
+	Log  *slog.Logger
+}
+
+// Run works until the context ends. It keeps nothing that another leader would need.
+func (c *Caller) Run(ctx context.Context, s *store.Store) error {
+	list := func(view *state.View) (list []chores.Chore) {
+		for _, volume := range state.List[*corev1.PersistentVolume](view, "") {
+			if !due(volume) {
+				continue
+			}
+			// A disk that waits for a change to the Farm is tried at once when that comes.
+			step := string(binding.DiskOf(volume).Stage)
+			if halted(view, volume) != nil {
+				step += " (halted)"
+			}
+			list = append(list, chores.Chore{Key: volume.Name, Step: step, Run: func(ctx context.Context) error { return c.work(ctx, s, volume.Name) }})
+		}
+		return list
+	}
+	return chores.Runner{Store: s, List: list, Kinds: []state.Object{&corev1.PersistentVolume{}, &api.Farm{}}, Log: c.Log}.Run(ctx)
+}
+
+func due(volume *corev1.PersistentVolume) bool {
+	if claims.Driver(volume) != claims.DriverCloud {
+		return false
+	}
+	stage := binding.DiskOf(volume).Stage
+	return stage == binding.Attaching || stage == binding.Detaching || stage == binding.Deleting
+}
+
+// halted says why the cloud may not be called. A restored farm starts paused, and its disks may still be the original's.
+func halted(r state.Reader, volume *corev1.PersistentVolume) error {
+	switch spec, maker := &lookup.Farm(r).Spec, binding.DiskOf(volume).Cloud; {
+	case spec.Cloud == nil:
+		return errors.New("the farm has no cloud")
+	case maker != "" && maker != spec.Cloud.Name:
+		return fmt.Errorf("the disk belongs to the cloud %s, and the farm now uses %s", maker, spec.Cloud.Name)
+	case spec.Paused:
+		return errors.New("the farm is paused, and changes no disk until it is resumed")
+	}
+	return nil
+}
+
+// answer records what came of a call, on the volume as it is by then.
+type answer func(*state.Draft, *corev1.PersistentVolume)
+
+func (c *Caller) work(ctx context.Context, s *store.Store, name string) error {
+	view, err := s.Sync(ctx)
+	asked := state.Get[*corev1.PersistentVolume](view, "", name)
+	if err != nil || asked == nil || !due(asked) {
+		return err
+	}
+	record, failure := c.call(ctx, view, asked)
+	if failure != nil {
+		record = whileUnchanged(asked, func(d *state.Draft, volume *corev1.PersistentVolume) {
+			if disk := binding.DiskOf(volume); disk.Fault != failure.Error() {
+				volume, disk.Fault = state.Edit(volume), failure.Error()
+				disk.Write(volume)
+				d.Put(volume, "a call to the cloud failed")
+			}
+		})
+	}
+	return errors.Join(failure, s.Update(ctx, func(d *state.Draft) error {
+		if volume := state.Get[*corev1.PersistentVolume](d, "", name); volume != nil && volume.UID == asked.UID {
+			record(d, volume)
+		}
+		return nil
+	}))
+}
+
+// whileUnchanged drops an answer that comes after the disk has been sent another way.
+func whileUnchanged(asked *corev1.PersistentVolume, record answer) answer {
+	return func(d *state.Draft, volume *corev1.PersistentVolume) {
+		if was, is := binding.DiskOf(asked), binding.DiskOf(volume); is.Stage == was.Stage && is.Machine == was.Machine {
+			record(d, volume)
+		}
+	}
+}
+
+func (c *Caller) call(ctx context.Context, r state.Reader, volume *corev1.PersistentVolume) (answer, error) {
+	if err := halted(r, volume); err != nil {
+		return nil, err
+	}
+	cloud, err := c.Open(r)
+	if err != nil {
+		return nil, err
+	}
+	disk := binding.DiskOf(volume)
+	ref, unmade := Ref{"mcn-" + volume.Spec.CSI.VolumeHandle, disk.ID}, disk.ID == "" && claims.RecordOf(volume).Blank
+	advance := func(stage binding.Stage, reason string) answer {
+		return whileUnchanged(volume, func(d *state.Draft, volume *corev1.PersistentVolume) { binding.Advance(d, volume, stage, reason) })
+	}
+	switch {
+	case disk.Stage == binding.Deleting:
+		return advance(binding.Deleted, "the cloud has deleted its disk"), cloud.Delete(ctx, ref)
+	case disk.Stage == binding.Detaching && unmade:
+		return advance(binding.Detached, "its disk was never attached"), nil
+	case disk.Stage == binding.Detaching:
+		return advance(binding.Detached, "the cloud has detached its disk"), cloud.Detach(ctx, ref, disk.Machine)
+	case unmade:
+		id, zone, err := cloud.Create(ctx, ref.Name, claims.Size(volume), binding.ZoneOf(volume), disk.Machine)
+		return func(d *state.Draft, volume *corev1.PersistentVolume) { created(d, volume, id, zone) }, err
+	}
+	devices, err := cloud.Attach(ctx, ref, disk.Machine)
+	return whileUnchanged(volume, func(d *state.Draft, volume *corev1.PersistentVolume) { attached(d, volume, devices) }), err
+}
+
+func created(d *state.Draft, volume *corev1.PersistentVolume, id, zone string) {
+	volume = state.Edit(volume)
+	disk := binding.DiskOf(volume)
+	disk.ID, disk.Fault = id, ""
+	disk.Write(volume)
+	binding.HoldToZone(volume, zone)
+	d.Put(volume, "the cloud has made its disk")
+}
+
+// attached also gives a Node that has no zone that of the disk, which its machine has just proved to be in.
+func attached(d *state.Draft, volume *corev1.PersistentVolume, devices []string) {
+	volume = state.Edit(volume)
+	disk := binding.DiskOf(volume)
+	disk.Stage, disk.Devices, disk.Fault = binding.Attached, devices, ""
+	disk.Write(volume)
+	d.Put(volume, "the cloud has attached its disk")
+	if holder, zone := claims.Holder(d, volume), binding.ZoneOf(volume); holder != nil && zone != "" {
+		if node := state.Get[*corev1.Node](d, "", holder.Spec.NodeName); node != nil && node.Labels[corev1.LabelTopologyZone] == "" {
+			node = state.Edit(node)
+			metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelTopologyZone, zone)
+			d.Put(node, "it has a disk of that zone")
+		}
+	}
+}

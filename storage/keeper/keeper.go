@@ -1,0 +1,188 @@
+// Package keeper looks after the persistent volumes on one machine. It makes and deletes
+// what the ledger tells it to, and nothing else, and it mounts volumes for the kubelet.
+package keeper
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/journal"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/storage/binding"
+	"github.com/micro-cloud-node/mcn/storage/chores"
+	"github.com/micro-cloud-node/mcn/storage/folder"
+)
+
+// Config is what a Keeper works with.
+type Config struct {
+	MemberID, NodeName string
+	Store              *store.Store
+	// Synced is closed once the store has caught up with a leader.
+	Synced <-chan struct{}
+	Root   folder.Root
+	// RunDir is on a tmpfs, so what it says of mounts ends with them at a reboot.
+	RunDir string
+	Log    *slog.Logger
+}
+
+// Keeper has one MCN's volumes.
+type Keeper struct {
+	Config
+	wake chan struct{}
+
+	// mu makes one step of reading the ledger and taking a volume, so that Idle cannot miss a pod.
+	mu sync.Mutex
+	// released is closed when a volume loses a user.
+	released chan struct{}
+	// faults has why the last chore of a volume failed.
+	faults map[string]error
+	// mounting keeps two pods from mounting one disk at once.
+	mounting sync.Mutex
+}
+
+// New returns a Keeper that has touched no volume yet.
+func New(config Config) (*Keeper, error) {
+	k := &Keeper{Config: config, wake: make(chan struct{}, 1), released: make(chan struct{}), faults: map[string]error{}}
+	if err := errors.Join(os.MkdirAll(string(k.Root), 0o700), os.MkdirAll(k.usersDir(), 0o700), k.Root.ClearScratch()); err != nil {
+		return nil, err
+	}
+	// What a killed daemon was reading is no longer being read.
+	readers, _ := filepath.Glob(filepath.Join(k.usersDir(), readerPrefix+"*")) // the pattern is well formed
+	for _, reader := range readers {
+		if err := os.RemoveAll(reader); err != nil {
+			return nil, err
+		}
+	}
+	return k, nil
+}
+
+// Run does nothing until this MCN has heard from a leader.
+func (k *Keeper) Run(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-k.Synced:
+	}
+	return chores.Runner{Store: k.Store, List: k.chores, Kinds: []state.Object{&corev1.PersistentVolume{}, &api.Member{}}, Wake: k.wake, Log: k.Log}.Run(ctx)
+}
+
+// step is one chore. What it writes to the draft is committed only if the volume has not changed meanwhile.
+type step func(context.Context, *state.Draft, *corev1.PersistentVolume) error
+
+func (k *Keeper) chores(view *state.View) (list []chores.Chore) {
+	for _, volume := range state.List[*corev1.PersistentVolume](view, "") {
+		if name, _ := k.nextStep(view, volume); name != "" {
+			list = append(list, chores.Chore{Key: volume.Name, Step: name, Run: func(ctx context.Context) error { return k.work(ctx, volume.Name) }})
+		}
+	}
+	return list
+}
+
+func (k *Keeper) nextStep(r state.Reader, volume *corev1.PersistentVolume) (string, step) {
+	record := claims.RecordOf(volume)
+	ours := record.Member == k.MemberID
+	switch claims.Driver(volume) {
+	case claims.DriverLocal:
+		switch {
+		case ours && record.Blank:
+			return "make", k.makeFolder
+		case len(k.discardable(r, volume)) > 0:
+			return "delete", k.discard
+		case record.Member != "" && claims.Holder(r, volume) == nil && k.has(volume):
+			return "adopt", k.adopt
+		}
+	case claims.DriverCloud:
+		switch stage := binding.DiskOf(volume).Stage; {
+		case ours && stage == binding.Attached && record.Blank:
+			return "format", k.format
+		case ours && stage == binding.Releasing && len(k.users(volume)) == 0:
+			return "unmount", k.letGo
+		}
+	}
+	return "", nil
+}
+
+// work decides again on the farm's latest state, since this MCN's copy may be behind.
+func (k *Keeper) work(ctx context.Context, name string) error {
+	view, err := k.Store.Sync(ctx)
+	volume := state.Get[*corev1.PersistentVolume](view, "", name)
+	if err != nil || volume == nil {
+		return err
+	}
+	_, run := k.nextStep(view, volume)
+	if run == nil {
+		return nil
+	}
+	d := store.Draft(view)
+	if err = run(ctx, d, volume); err == nil {
+		err = k.Store.Commit(ctx, d)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if delete(k.faults, name); err != nil && !errors.Is(err, journal.ErrConflict) {
+		k.faults[name] = err
+	}
+	return err
+}
+
+func (k *Keeper) has(volume *corev1.PersistentVolume) bool {
+	_, err := k.Root.Open(volume, claims.RecordOf(volume).Folder)
+	return err == nil
+}
+
+func (k *Keeper) makeFolder(_ context.Context, d *state.Draft, volume *corev1.PersistentVolume) error {
+	name := claims.RecordOf(volume).Folder
+	_, err := k.Root.Open(volume, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err = k.Root.Begin(name); err == nil {
+			err = k.Root.Seal(volume, name)
+		}
+	}
+	if err == nil {
+		claims.Amend(d, volume, "its folder is made", func(r *claims.Record) { r.Blank = false })
+	}
+	return err
+}
+
+// adopt takes back a volume that this machine had under an earlier membership, or in the farm that a backup was taken of.
+func (k *Keeper) adopt(_ context.Context, d *state.Draft, volume *corev1.PersistentVolume) error {
+	volume = claims.Amend(d, volume, "its data is on "+k.NodeName, func(r *claims.Record) { r.Member, r.Node = k.MemberID, k.NodeName })
+	events.Normal(d, volume, "VolumeFound", "The volume's data is on "+k.NodeName+", which has joined the farm again.")
+	return nil
+}
+
+// discardable lists the copies here that are to be deleted. One that a pod still has mounted waits.
+func (k *Keeper) discardable(r state.Reader, volume *corev1.PersistentVolume) []claims.Copy {
+	copies := slices.DeleteFunc(claims.RecordOf(volume).Discard, func(c claims.Copy) bool { return c.Member != k.MemberID })
+	return slices.DeleteFunc(copies, func(c claims.Copy) bool { return k.mounted(volume, c.Folder) })
+}
+
+// discard spares a folder that any volume has as its data, as a duplicate of its manifest may.
+func (k *Keeper) discard(_ context.Context, d *state.Draft, volume *corev1.PersistentVolume) error {
+	copies := k.discardable(d, volume)
+	for _, c := range copies {
+		current := func(other *corev1.PersistentVolume) bool { return claims.RecordOf(other).Folder == c.Folder }
+		if slices.ContainsFunc(state.List[*corev1.PersistentVolume](d, ""), current) {
+			continue
+		}
+		if err := k.Root.Remove(c.Folder); err != nil {
+			return err
+		}
+	}
+	claims.Amend(d, volume, "a copy is deleted", func(r *claims.Record) {
+		r.Discard = slices.DeleteFunc(r.Discard, func(c claims.Copy) bool { return slices.Contains(copies, c) })
+	})
+	return nil
+}
