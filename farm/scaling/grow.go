@@ -140,6 +140,7 @@ func (p *pass) whyNotIn(s *set, pod *weights.Pod) (phrase string, tooHeavy bool)
 
 // launch records a machine. The launcher calls the cloud once the record is committed.
 func (p *pass) launch(s *set, reason string) {
+	p.countReplacement(s)
 	stored := &api.Machine{
 		ObjectMeta: metav1.ObjectMeta{Name: p.machineName(s), UID: p.d.NewUID(), CreationTimestamp: stamp(p.d.Now)},
 		Spec:       s.machineSpec(),

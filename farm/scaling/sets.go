@@ -87,7 +87,7 @@ func (p *pass) obstacle(s *set) string {
 	case s.size.held >= s.max:
 		return fmt.Sprintf("it is at its limit of %s", weights.Count(s.max, "machine"))
 	}
-	return ""
+	return p.stampede(s)
 }
 
 func (s *set) machineSpec() api.MachineSpec {
