@@ -1,9 +1,11 @@
 export CGO_ENABLED := 0
 # A new machine compiles everything, so it is spared debug tables, and the optimising of two very large cloud SDKs
 # whose programs only wait for the network. Every tool gets the same flags, and so shares one build cache.
+# EC2's schemas are too large for the compiler unless they are optimised.
 # gRPC's debug pages run templates, which would make the linker keep every method: a fifth of mcnd.
 export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace -trimpath -gcflags=all=-dwarf=false \
-	'-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-dwarf=false -N -l' '-gcflags=google.golang.org/api/compute/...=-dwarf=false -N -l'
+	'-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-dwarf=false -N -l' '-gcflags=google.golang.org/api/compute/...=-dwarf=false -N -l' \
+	'-gcflags=github.com/aws/aws-sdk-go-v2/service/ec2/schemas=-dwarf=false -l'
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 # Tests make namespaces and cgroups, so their binaries run as root. They are built as the user. Vet is part of lint.
