@@ -29,12 +29,6 @@ type Keyring struct {
 	serving  *tls.Certificate
 }
 
-// HasIdentity reports whether a data folder belongs to a farm.
-func HasIdentity(dataDir string) bool {
-	_, err := os.Lstat(filepath.Join(dataDir, identityFile))
-	return err == nil
-}
-
 // RemoveIdentity makes a data folder belong to no farm.
 func RemoveIdentity(dataDir string) error { return os.RemoveAll(filepath.Join(dataDir, identityFile)) }
 

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -17,11 +16,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/micro-cloud-node/mcn/farm/backup"
-	"github.com/micro-cloud-node/mcn/farm/trust"
-	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/atomicfile"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
+	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
 const passphraseVariable = "MCN_PASSPHRASE"
@@ -84,27 +82,32 @@ func restoreCommand(a *app) *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Found a farm again on this machine, from a backup",
 		Long: "Found a farm again on this machine, from a backup.\n\n" +
-			"It starts paused and with no balancer, and never touches the machines of the original farm.",
+			"It starts paused and with no balancer, and never touches the machines of the original farm.\n" +
+			"An empty farm of one, such as the package starts, gives way. Any other must be reset first.",
 		Args: argCount(1, 1),
 	}
 	passphraseFile := passphraseFlag(cmd)
-	dataDir := cmd.Flags().String("data-dir", api.DefaultDataDir, "the data `folder` of this machine's mcnd")
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if trust.HasIdentity(*dataDir) {
-			return fmt.Errorf("%s already belongs to a farm: restore on a new machine", *dataDir)
+	dataDir := dataDirFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		m, err := a.thisMachine(ctx, *dataDir)
+		if err == nil {
+			err = m.mayReplace(ctx)
+		}
+		if err != nil {
+			return err
 		}
 		content, header, err := a.openBackup(args[0], *passphraseFile)
 		if err != nil {
 			return err
 		}
-		if err := os.MkdirAll(*dataDir, 0o711); err != nil {
-			return fmt.Errorf("%w (restoring needs root)", err)
+		report, err := m.change(ctx, service.JobRestore, bytes.NewReader(content))
+		if taken := header.Taken.Format(time.RFC3339); report != nil {
+			a.Printf("farm %s is restored as of %s, with scaling paused\n", header.Farm.ID, taken)
+		} else if err == nil {
+			a.Printf("farm %s, as of %s, is restored when mcnd next starts\n", header.Farm.ID, taken)
 		}
-		if err := atomicfile.Write(filepath.Join(*dataDir, backup.PendingFile), content, 0o600); err != nil {
-			return err
-		}
-		a.Printf("farm %s, as of %s, is restored when mcnd next starts\n", header.Farm.ID, header.Taken.Format(time.RFC3339))
-		return nil
+		return err
 	}
 	return cmd
 }
@@ -167,8 +170,8 @@ func (a *app) passphrase(file string, confirm bool) (passphrase string, err erro
 }
 
 func (a *app) askSecret(prompt string) (string, error) {
-	input, isFile := a.stdin.(*os.File)
-	if !isFile || !term.IsTerminal(int(input.Fd())) {
+	input := a.terminal()
+	if input == nil {
 		return "", errors.New("give a passphrase with --passphrase-file or $" + passphraseVariable)
 	}
 	a.Notef("%s", prompt)

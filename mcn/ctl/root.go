@@ -22,15 +22,19 @@ var commands = []func(*app) *cobra.Command{
 	backupCommand,
 	deleteCommand,
 	describeCommand,
+	doctorCommand,
 	farmCommand,
 	getCommand,
 	devCommand,
 	imageCommand,
+	joinCommand,
 	kubeconfigCommand,
 	lbCommand,
+	leaveCommand,
 	logsCommand,
 	patchCommand,
 	planCommand,
+	resetCommand,
 	restoreCommand,
 	scaleCommand,
 	statusCommand,
@@ -72,6 +76,11 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		}
 		return exitFailure
 	}
+}
+
+// Commands returns the tree of commands, for writing their manual.
+func Commands() *cobra.Command {
+	return (&app{Console: console.New(io.Discard, io.Discard)}).root()
 }
 
 func (a *app) root() *cobra.Command {

@@ -159,7 +159,7 @@ func (n *node) clear() error {
 		return err
 	}
 	return errors.Join(
-		removeUnmounted(filepath.Join(n.config.DataDir, "pods")), removeUnmounted(podMemoryDir),
+		removeUnmounted(filepath.Join(n.config.DataDir, "pods")), removeUnmounted(podMemoryDir), removeUnmounted("/run/mcn/volumes"),
 		proxy.New(proxy.Config{LinkPrefix: podnet.LinkPrefix}).Remove(n.ctx), podnet.Clear(podnet.DefaultDir),
 	)
 }

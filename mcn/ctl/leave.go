@@ -1,0 +1,198 @@
+package ctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/service"
+)
+
+// removalPatience is how long a removed daemon may take to stop its last pods.
+const removalPatience = 3 * time.Minute
+
+func leaveCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "leave",
+		Short: "Take this machine out of its farm",
+		Long: "Move this machine's pods and volumes to the other MCNs, remove it from the farm, and make it an empty farm of one.\n\n" +
+			"It refuses while the machine runs a pod that nothing would replace, and stays if anything does not move in time.",
+		Args: argCount(0, 0),
+	}
+	force := cmd.Flags().Bool("force", false, "leave at once, whatever the machine holds; the data of its volumes stays on its disk")
+	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "how long to wait for pods and volumes to move, before giving up and staying")
+	dataDir := dataDirFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		m, err := a.thisMachine(ctx, *dataDir)
+		if err == nil && m.inFarm() {
+			err = m.leave(ctx, *force, *timeout)
+		}
+		if err != nil {
+			return err
+		}
+		return m.reset(ctx)
+	}
+	return cmd
+}
+
+func (m *machine) leave(ctx context.Context, force bool, timeout time.Duration) error {
+	report, err := m.connectHere(ctx)
+	switch self := ownNode(&report); {
+	case err != nil:
+		return fmt.Errorf("%w\nif mcnd cannot run, use `mcnctl reset` here and delete the Node from another MCN", err)
+	case len(report.Nodes) < 2:
+		return errors.New("this machine is its farm's only MCN: `mcnctl reset` gives the farm up")
+	case self.Launched && !force:
+		return errors.New("the farm launched this machine, and terminates it once it has left: lower its NodeSet's count, or use --force")
+	}
+	name := report.ReportedBy
+	if !force {
+		if err := m.mayLeave(ctx, name); err != nil {
+			return err
+		}
+		if err := m.drainSelf(ctx, name, timeout); err != nil {
+			return err
+		}
+	}
+	// The daemon may close its API before it has answered.
+	refused := m.farm.Delete(ctx, client.PathOf[*corev1.Node]("", name))
+	patience := removalPatience
+	if refused != nil {
+		patience = 5 * time.Second
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	done := m.Waiting("Waiting for the farm to remove " + name)
+	err = service.Daemon.Await(ctx)
+	if done(); err != nil || m.inFarm() {
+		return errors.Join(refused, fmt.Errorf("%s has not left yet: see `mcnctl doctor`, and run this again", name))
+	}
+	m.Printf("%s has left the farm\n", name)
+	return nil
+}
+
+func (m *machine) podsOn(ctx context.Context, name string) ([]*corev1.Pod, error) {
+	pods, err := client.List[*corev1.Pod](ctx, m.farm, "", url.Values{"fieldSelector": {"spec.nodeName=" + name}})
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		owner := metav1.GetControllerOf(pod)
+		return lookup.PodFinished(pod) || (owner != nil && owner.Kind == "DaemonSet")
+	}), err
+}
+
+func (m *machine) mayLeave(ctx context.Context, name string) error {
+	pods, err := m.podsOn(ctx, name)
+	var bare []string
+	for _, pod := range pods {
+		if metav1.GetControllerOf(pod) == nil && pod.DeletionTimestamp == nil {
+			bare = append(bare, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	if len(bare) > 0 {
+		return fmt.Errorf("%s runs %s that nothing would replace: %s\ndelete them, or use --force", name, count(len(bare), "pod"), firstFew(bare))
+	}
+	return err
+}
+
+// stillHere names something that has yet to move off this MCN.
+func (m *machine) stillHere(ctx context.Context, name, memberID string) (string, error) {
+	volumes, err := client.List[*corev1.PersistentVolume](ctx, m.farm, "", nil)
+	if err != nil {
+		return "", err
+	}
+	for _, volume := range volumes {
+		if record := claims.RecordOf(volume); claims.Local(volume) && !record.Blank && (record.Member == memberID || claims.MoveOf(volume).From.Member == memberID) {
+			return claims.Title(volume) + " to move", nil
+		}
+	}
+	pods, err := m.podsOn(ctx, name)
+	if len(pods) == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("%s to move, such as %s/%s", count(len(pods), "pod"), pods[0].Namespace, pods[0].Name), err
+}
+
+// drainSelf has each pod replaced before it stops, and then takes the MCN out of the balancer. If it fails, the Node is as it was.
+func (m *machine) drainSelf(ctx context.Context, name string, timeout time.Duration) (err error) {
+	keyring, err := trust.OpenKeyring(m.DataDir)
+	if err != nil {
+		return err
+	}
+	path := client.PathOf[*corev1.Node]("", name)
+	var node corev1.Node
+	if err := m.farm.Get(ctx, path, &node); err != nil {
+		return err
+	}
+	var label *string
+	if value, set := node.Labels[corev1.LabelNodeExcludeBalancers]; set {
+		label = &value
+	}
+	set := func(ctx context.Context, taints []corev1.Taint, cordoned bool, excluded *string) error {
+		return m.patch(ctx, path, types.MergePatchType, map[string]any{
+			"metadata": map[string]any{"labels": map[string]*string{corev1.LabelNodeExcludeBalancers: excluded}},
+			"spec":     map[string]any{"taints": taints, "unschedulable": cordoned},
+		})
+	}
+	draining := slices.Clone(node.Spec.Taints)
+	if !lookup.NodeDraining(&node) {
+		draining = append(draining, corev1.Taint{Key: api.TaintDraining, Effect: corev1.TaintEffectNoSchedule})
+	}
+	if err := set(ctx, draining, true, label); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, set(context.WithoutCancel(ctx), node.Spec.Taints, node.Spec.Unschedulable, label))
+		}
+	}()
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err = m.poll(limited, func() (string, error) { return m.stillHere(ctx, name, keyring.Identity().MemberID) })
+	if err == nil {
+		err = set(ctx, draining, true, new(""))
+	}
+	if err != nil {
+		return err
+	}
+	return m.poll(limited, func() (string, error) {
+		var report api.Report
+		err := m.farm.Get(ctx, "/farm/status", &report)
+		if state := ownNode(&report).Balancer; state != "" && state != api.BalancerDetached {
+			return "the balancer to drain its connections", err
+		}
+		return "", err
+	})
+}
+
+// poll asks until nothing is awaited.
+func (m *machine) poll(ctx context.Context, awaited func() (string, error)) error {
+	var status atomic.Value
+	status.Store("the farm")
+	defer m.Progress(func() string { return fmt.Sprint("Waiting for ", status.Load()) })()
+	for {
+		what, err := awaited()
+		if what == "" || err != nil {
+			return err
+		}
+		status.Store(what)
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s (see `mcnctl status`); this machine stays in the farm", what)
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package ctl
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
+	"github.com/micro-cloud-node/mcn/mcn/service"
+	"github.com/micro-cloud-node/mcn/systemd"
+)
+
+// machine is the mcnd of the machine that mcnctl runs on, for the commands that change which farm it is in.
+type machine struct {
+	*app
+	*service.Installation
+	service.Setup
+}
+
+func dataDirFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("data-dir", "", "the data `folder` of this machine's mcnd (default: as its settings say)")
+}
+
+func (a *app) thisMachine(ctx context.Context, dataDir string) (m *machine, err error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("this command changes the machine that it runs on: run it with sudo")
+	}
+	if a.kubeconfig != "" || a.contextName != "" {
+		return nil, errors.New("this command acts on the machine that it runs on, and takes no --kubeconfig or --context")
+	}
+	m = &machine{app: a}
+	if m.Installation, err = service.Find(dataDir); err == nil {
+		m.Setup, err = m.Check(ctx)
+	}
+	return m, err
+}
+
+// connectHere ignores $KUBECONFIG, which may name another farm.
+func (m *machine) connectHere(ctx context.Context) (report api.Report, err error) {
+	if m.farm, err = client.New(filepath.Join(m.DataDir, "kubeconfig"), "", m.Console); err == nil {
+		err = m.farm.Get(ctx, "/farm/status", &report)
+	}
+	return report, err
+}
+
+// inFarm is false of a machine that has never started, or that its farm has removed.
+func (m *machine) inFarm() bool {
+	keyring, err := trust.OpenKeyring(m.DataDir)
+	return err != nil || (keyring != nil && keyring.Identity().Stage != trust.StageRemoved)
+}
+
+// mayReplace fails unless the machine can be given to another farm with nothing lost.
+func (m *machine) mayReplace(ctx context.Context) error {
+	if m.Join != "" {
+		return fmt.Errorf("mcnd's settings tell it to join %s: take join and token out of them first", m.Join)
+	}
+	return m.holdsNothing(ctx)
+}
+
+func (m *machine) holdsNothing(ctx context.Context) error {
+	if !m.inFarm() {
+		return nil
+	}
+	report, err := m.connectHere(ctx)
+	if err != nil {
+		return fmt.Errorf("%s belongs to a farm that cannot be asked what it holds: %w\nstart mcnd, or give that farm up with `mcnctl reset`", m.DataDir, err)
+	}
+	if len(report.Nodes) > 1 {
+		return fmt.Errorf("this machine is one of the %d MCNs of a farm: take it out with `mcnctl leave`", len(report.Nodes))
+	}
+	objects, err := m.usersObjects(ctx)
+	if err != nil || len(objects) == 0 {
+		return err
+	}
+	return fmt.Errorf("this machine's farm has %s: %s\ndelete them, or give that farm up with `mcnctl reset`", count(len(objects), "object"), firstFew(objects))
+}
+
+func firstFew(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+const startPatience = 2 * time.Minute
+
+// change has mcnd do a job, and returns once the MCN is ready again. The report is nil where nothing will start it.
+func (m *machine) change(ctx context.Context, job service.Job, input io.Reader, flags ...string) (*api.Report, error) {
+	wasRunning := service.Daemon.Holder() != 0
+	done := m.Waiting("Waiting for mcnd to " + string(job))
+	_, err := m.Do(ctx, job, input, flags...)
+	if done(); err != nil {
+		return nil, err
+	}
+	if kept, _ := os.ReadDir(filepath.Join(m.DataDir, "volumes")); slices.ContainsFunc(kept, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
+		m.Notef("The data of earlier volumes is kept in %s. No farm uses or deletes it.", filepath.Join(m.DataDir, "volumes"))
+	}
+	switch {
+	case m.Join != "":
+		m.Warn("mcnd's settings tell it to join " + m.Join + " when it starts: take join and token out of them")
+		return nil, nil
+	case wasRunning:
+	case !service.HasUnit(ctx):
+		return nil, nil
+	default:
+		if _, err := service.Systemctl(ctx, "start", "--no-block", systemd.UnitName); err != nil {
+			return nil, err
+		}
+	}
+	return m.awaitStart(ctx)
+}
+
+func (m *machine) awaitStart(ctx context.Context) (*api.Report, error) {
+	defer m.Waiting("Waiting for mcnd to be ready")()
+	for deadline := time.Now().Add(startPatience); ; time.Sleep(100 * time.Millisecond) {
+		report, err := m.connectHere(ctx)
+		if err == nil {
+			self := ownNode(&report)
+			if self.Health == api.HealthReady && m.farm.Do(ctx, client.Request{Path: "/readyz"}, nil) == nil {
+				return &report, nil
+			}
+			err = errors.New(cmp.Or(self.Message, "it is starting"))
+		}
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return nil, fmt.Errorf("the change is made, but mcnd is not ready: %w\nsee `mcnctl doctor`", err)
+		}
+	}
+}
+
+func ownNode(report *api.Report) api.NodeReport {
+	if i := slices.IndexFunc(report.Nodes, func(n api.NodeReport) bool { return n.Name == report.ReportedBy }); i >= 0 {
+		return report.Nodes[i]
+	}
+	return api.NodeReport{}
+}
+
+// terminal returns standard input if someone can answer there.
+func (a *app) terminal() *os.File {
+	input, _ := a.stdin.(interruptible)
+	if file, isFile := input.from.(*os.File); isFile && term.IsTerminal(int(file.Fd())) {
+		return file
+	}
+	return nil
+}
+
+func (a *app) agreed(question string) bool {
+	if a.terminal() == nil {
+		return false
+	}
+	a.Notef("%s Type yes to go on.", question)
+	answer, _ := bufio.NewReader(a.stdin).ReadString('\n') // no answer is no
+	return strings.TrimSpace(answer) == "yes"
+}
