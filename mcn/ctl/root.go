@@ -40,6 +40,7 @@ var commands = []func(*app) *cobra.Command{
 	statusCommand,
 	tokenCommand,
 	versionCommand,
+	volumeCommand,
 	weighCommand,
 }
 
