@@ -45,7 +45,7 @@ type Node struct {
 	Ready bool
 	// Leaving is true of an MCN that is draining or lost, whose pods will not stay.
 	Leaving bool
-	// Clearing counts the pods that are leaving to make room for a DaemonSet's pod. That room is no other pod's to take.
+	// Clearing counts the pods that are leaving to make room for a DaemonSet's pod, or for one nominated to the MCN. That room is no other pod's to take.
 	Clearing int
 
 	board   *Board
@@ -68,11 +68,15 @@ type Pod struct {
 	Displaced bool
 	// Carried asks where the pod could go if its local volumes went with it.
 	Carried bool
+	// Alone lets a sticky pod go to an MCN that has no room for its waiting variants.
+	Alone bool
 	// Node is nil while the pod has no MCN. Weight is the units that it takes there.
 	Node   *Node
 	Weight int64
 
 	rules *rules
+	// company is the sticky variants that need an MCN along with the pod, itself included.
+	company []*Pod
 }
 
 // NewPod prepares a pod for placing.
@@ -142,13 +146,15 @@ func (b *Board) addPod(pod *corev1.Pod) {
 	}
 }
 
-// SortPods orders pods for placing: those of DaemonSets, which have no other MCN to go to,
-// then by priority, then by age. Of pods made together the heavier go first, which packs tighter.
+// SortPods orders pods for placing: those of DaemonSets, which have no other MCN to go to, then those
+// that have had room made for them, then by priority, then by age. Of pods made together the heavier go first, which packs tighter.
 func SortPods(pods []*Pod) {
 	priority := func(p *Pod) int64 {
 		switch {
 		case p.Daemon():
 			return math.MaxInt64
+		case p.nominee() != "":
+			return math.MaxInt64 - 1
 		case p.Spec.Priority == nil:
 			return 0
 		}

@@ -123,6 +123,7 @@ func (p *Pod) shunned(n *Node) (taints int64) {
 
 // Place adds each pod, in order, to the best MCN that takes it, and returns those that none takes.
 func (b *Board) Place(pods []*Pod) (left []*Pod) {
+	pods = Gather(pods)
 	for {
 		retry := false
 		left = nil

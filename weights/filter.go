@@ -32,6 +32,8 @@ const (
 	causeNoTopology
 	causeSkew
 	causeVolume
+	causeSticky
+	causeCompany
 )
 
 // refusal is why an MCN does not take a pod. The zero value is no refusal. It holds
@@ -61,7 +63,7 @@ func (r refusal) String() string {
 	case causeUnits:
 		return fmt.Sprintf("no room for %s under the %s of %d", Count(r.amount, "unit"), r.name, r.limit)
 	case causeClearing:
-		return "making room for a DaemonSet's pod"
+		return "making room for another pod"
 	case causePodLimit:
 		return fmt.Sprintf("at the limit of %d pods", r.limit)
 	case causePort:
@@ -74,6 +76,10 @@ func (r refusal) String() string {
 		return "no label " + r.name + " for topology spread"
 	case causeSkew:
 		return "topology spread over " + r.name + " would be too uneven"
+	case causeSticky:
+		return "the pod sticks to its variants on " + r.name
+	case causeCompany:
+		return fmt.Sprintf("no room for the %d units of the pod and its variants", r.amount)
 	case causeVolume:
 		return r.name
 	}
@@ -152,7 +158,7 @@ func (p *Pod) roomRefusal(n *Node) refusal {
 		}
 		return r
 	}
-	if n.Clearing > 0 && !p.Daemon() && p.Overflow != api.OverflowLost {
+	if n.Clearing > 0 && !p.Daemon() && p.Overflow != api.OverflowLost && p.nominee() != n.Name {
 		return refusal{cause: causeClearing}
 	}
 	if len(n.Pods) >= n.maxPods {
@@ -182,6 +188,9 @@ func (n *Node) freeDevices(name corev1.ResourceName) int64 {
 
 func (p *Pod) refusal(n *Node, s *surroundings) refusal {
 	r := p.standingRefusal(n)
+	if r.cause == causeNone {
+		r = s.sticky.refusal(p, n)
+	}
 	if r.cause == causeNone {
 		r = p.roomRefusal(n)
 	}

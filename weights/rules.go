@@ -95,12 +95,12 @@ func devicesOf(pod *corev1.Pod) (devices []device) {
 
 // Social reports whether the pods on one MCN can decide whether this pod may go to another.
 func (p *Pod) Social() bool {
-	return len(p.parsed().terms) > 0 || len(p.Spec.TopologySpreadConstraints) > 0
+	return len(p.parsed().terms) > 0 || len(p.Spec.TopologySpreadConstraints) > 0 || p.Sticky()
 }
 
 // Alike reports whether placement cannot tell two pods apart, so that a refusal of one holds for the other.
 func Alike(a, b *Pod) bool {
-	return !a.parsed().claimed && !b.parsed().claimed &&
+	return !a.parsed().claimed && !b.parsed().claimed && stickAlike(a, b) &&
 		a.Workload() == b.Workload() && a.Demand == b.Demand && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
 		a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector) &&
 		slices.Equal(a.parsed().ports, b.parsed().ports) && slices.Equal(a.parsed().devices, b.parsed().devices) &&

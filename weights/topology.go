@@ -27,6 +27,7 @@ type surroundings struct {
 	apart  []domains
 	liking []liking
 	spread []spread
+	sticky stickiness
 }
 
 type attraction struct {
@@ -49,6 +50,7 @@ type spread struct {
 
 func (b *Board) surroundings(p *Pod) (s surroundings) {
 	nb := b.counts()
+	s.sticky = b.stickiness(p)
 	for _, t := range p.parsed().terms {
 		s.note(t, nb.of(t.group), t.has(b.reader, p.Pod))
 	}

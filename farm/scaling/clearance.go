@@ -24,12 +24,21 @@ const (
 	outlookImmovable = "Too few of the pods on its MCN can move elsewhere to make room."
 )
 
-// clearance is the pods that must leave an MCN for a DaemonSet's pod to fit there. They
-// move all or none, so each clearance seats a daemon and pods cannot chase each other about.
+// claim is waiting pods of one workload that must get room on one MCN: a DaemonSet's pod, or pods whose variants or volumes are there.
+type claim struct {
+	node *weights.Node
+	pods []*weights.Pod
+	// outlook is what is being done for them.
+	outlook string
+	// cornered is set when no neighbour will make the room.
+	cornered bool
+}
+
+// clearance is the pods that must leave an MCN for a claim's to fit there. They move
+// all or none, so each clearance seats a pod and pods cannot chase each other about.
 type clearance struct {
-	daemon         *weights.Pod
-	node           *weights.Node
-	pods, standIns []*weights.Pod
+	*claim
+	leaving, standIns []*weights.Pod
 }
 
 // destination is where a workload's pod could go instead. The dearer is greater.
@@ -46,15 +55,18 @@ type mover struct {
 	*pass
 	stranded     map[types.UID]bool
 	destinations map[types.UID]destination
+	// urgent counts on a new MCN only if one can be launched now. It has destinations of its own.
+	urgent             bool
+	urgentDestinations map[types.UID]destination
 }
 
-// planClearances adds to the demand the pods that would make room for waiting
-// daemons, and calls off the moves that serve none or cannot be finished.
+// planClearances adds to the demand the pods that would make room for
+// claims, and calls off the moves that serve none or cannot be finished.
 func (p *pass) planClearances() {
-	m := mover{p, map[types.UID]bool{}, map[types.UID]destination{}}
-	crowded := p.crowdedOut()
+	m := mover{pass: p, stranded: map[types.UID]bool{}, destinations: map[types.UID]destination{}, urgentDestinations: map[types.UID]destination{}}
+	crowded, claims := p.crowdedOut(), p.loadClaims()
 	for _, pod := range p.homeless {
-		if len(crowded) > 0 && p.due(pod.CreationTimestamp.Add(replacementPatience)) {
+		if len(crowded)+len(claims) > 0 && p.due(pod.CreationTimestamp.Add(replacementPatience)) {
 			m.stranded[pod.Workload()] = true
 		}
 	}
@@ -62,9 +74,15 @@ func (p *pass) planClearances() {
 	for _, node := range p.board.Nodes {
 		switch daemon := crowded[node]; {
 		case node.Clearing > 0:
-			m.review(node, daemon)
+			m.review(node, daemon, claims[node])
 		case daemon != nil && !p.seated(daemon, node):
-			standIns = append(standIns, m.plan(node, daemon)...)
+			c := &claim{node: node, pods: []*weights.Pod{daemon}}
+			p.claims, standIns = append(p.claims, c), append(standIns, m.plan(c, c.pods)...)
+		}
+		for _, c := range claims[node] {
+			if c.outlook = outlookClearing; node.Clearing == 0 {
+				standIns = append(standIns, m.makeWay(c)...)
+			}
 		}
 	}
 	weights.SortPods(standIns)
@@ -98,10 +116,10 @@ func (p *pass) seated(daemon *weights.Pod, node *weights.Node) bool {
 	})
 }
 
-// mayMove is true of a pod that its controller replaces before it stops it.
+// mayMove is true of a pod that its controller replaces before it stops it, and on another MCN.
 func (m mover) mayMove(pod *weights.Pod) bool {
 	alone := []*weights.Pod{pod}
-	return pod.Spec.NodeName == pod.Node.Name && pod.DeletionTimestamp == nil && !pod.Daemon() && !lookup.PodStateful(pod.Pod) &&
+	return pod.Spec.NodeName == pod.Node.Name && pod.DeletionTimestamp == nil && !pod.Daemon() && !pod.Sticky() && !lookup.PodStateful(pod.Pod) &&
 		!m.stranded[pod.Workload()] && m.anchor(alone) == "" && m.budgetSpent(alone) == ""
 }
 
@@ -110,7 +128,7 @@ func (m mover) destination(pod *weights.Pod) destination {
 		switch {
 		case m.board.Choose(standIn(pod, "")) != nil:
 			m.destinations[pod.Workload()] = toAnother
-		case slices.ContainsFunc(m.sets, func(s *set) bool { return m.unknown(s) == "" && m.takes(s, pod) }):
+		case slices.ContainsFunc(m.sets, func(s *set) bool { return m.unknown(s) == "" && (!m.urgent || m.obstacle(s) == "") && m.takes(s, pod) }):
 			m.destinations[pod.Workload()] = toNew
 		default:
 			m.destinations[pod.Workload()] = toNone
@@ -119,27 +137,28 @@ func (m mover) destination(pod *weights.Pod) destination {
 	return m.destinations[pod.Workload()]
 }
 
-// plan closes an MCN on the board and returns stand-ins for the pods that are to leave it, if that would seat the daemon.
-func (m mover) plan(node *weights.Node, daemon *weights.Pod) []*weights.Pod {
-	node.Clearing++
-	c := &clearance{daemon: daemon, node: node, pods: m.choose(node, daemon)}
-	if len(c.pods) == 0 {
-		node.Clearing--
-		m.outlook[daemon] = outlookImmovable
+// plan closes a claim's MCN on the board and returns stand-ins for the pods that are to leave it, if that would seat any of the wanted.
+func (m mover) plan(c *claim, wanted []*weights.Pod) []*weights.Pod {
+	c.node.Clearing++
+	cl := &clearance{claim: c, leaving: m.choose(c.node, wanted)}
+	if c.cornered = len(cl.leaving) == 0; c.cornered {
+		c.node.Clearing--
+		c.outlook = outlookImmovable
 		return nil
 	}
-	for _, pod := range c.pods {
-		c.standIns = append(c.standIns, standIn(pod, ""))
+	for _, pod := range cl.leaving {
+		cl.standIns = append(cl.standIns, standIn(pod, ""))
 	}
-	m.clearances = append(m.clearances, c)
-	return c.standIns
+	m.clearances = append(m.clearances, cl)
+	return cl.standIns
 }
 
-// choose lifts every pod that can move, and puts back each that the daemon leaves
-// room for: first those that would cost a machine, then by priority, weight and age.
-func (m mover) choose(node *weights.Node, daemon *weights.Pod) (chosen []*weights.Pod) {
-	lifted := slices.DeleteFunc(slices.Clone(node.Pods), func(pod *weights.Pod) bool { return !m.mayMove(pod) || m.destination(pod) == toNone })
-	slices.SortStableFunc(lifted, func(a, b *weights.Pod) int {
+// choose picks among the pods that can move. It spares first those that would cost a machine, then by priority, weight and age.
+func (m mover) choose(node *weights.Node, wanted []*weights.Pod) []*weights.Pod {
+	movable := slices.DeleteFunc(slices.Clone(node.Pods), func(pod *weights.Pod) bool {
+		return !m.mayMove(pod) || (wanted[0].Sticky() && weights.Variants(pod.Pod, wanted[0].Pod)) || m.destination(pod) == toNone
+	})
+	slices.SortStableFunc(movable, func(a, b *weights.Pod) int {
 		return cmp.Or(
 			cmp.Compare(m.destination(b), m.destination(a)),
 			cmp.Compare(ptr.Deref(b.Spec.Priority, 0), ptr.Deref(a.Spec.Priority, 0)),
@@ -147,31 +166,59 @@ func (m mover) choose(node *weights.Node, daemon *weights.Pod) (chosen []*weight
 			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
 		)
 	})
-	for _, pod := range lifted {
-		m.board.Remove(pod)
-	}
-	enough := m.board.Fits(daemon, node)
-	for _, pod := range lifted {
-		if m.board.Add(pod, node); enough && !m.board.Fits(daemon, node) {
-			m.board.Remove(pod)
+	return m.fewest(node, wanted, movable)
+}
+
+// fewest returns those of an MCN's candidates that must go to seat as many of the wanted as the going of
+// them all would. It lifts them all, and puts back in order each that the wanted leave room for.
+func (p *pass) fewest(node *weights.Node, wanted, candidates []*weights.Pod) (chosen []*weights.Pod) {
+	p.lift(node, candidates)
+	most := p.seats(node, wanted)
+	for _, pod := range candidates {
+		if p.board.Add(pod, node); p.seats(node, wanted[:most]) < most {
+			p.board.Remove(pod)
 			chosen = append(chosen, pod)
 		}
 	}
 	for _, pod := range chosen {
-		m.board.Add(pod, node)
+		p.board.Add(pod, node)
 	}
 	return chosen
 }
 
-// review lets an MCN's displaced pods stay when no daemon waits for it, or one of them can no longer move.
-func (m mover) review(node *weights.Node, daemon *weights.Pod) {
+// seats counts how many of some waiting pods fit an MCN together.
+func (p *pass) seats(node *weights.Node, pods []*weights.Pod) (n int) {
+	for n < len(pods) && p.board.Fits(pods[n], node) {
+		p.board.Add(pods[n], node)
+		n++
+	}
+	p.lift(node, pods[:n])
+	return n
+}
+
+// lift takes pods off an MCN on the board, and returns what puts them back.
+func (p *pass) lift(node *weights.Node, pods []*weights.Pod) (restore func()) {
+	for _, pod := range pods {
+		p.board.Remove(pod)
+	}
+	return func() {
+		for _, pod := range pods {
+			p.board.Add(pod, node)
+		}
+	}
+}
+
+// review lets an MCN's displaced pods stay when no pod waits for their room, or one of them can no longer move.
+func (m mover) review(node *weights.Node, daemon *weights.Pod, claims []*claim) {
 	stuck := func(pod *weights.Pod) bool { return pod.Displaced && pod.DeletionTimestamp == nil && !m.mayMove(pod) }
-	if daemon != nil && !slices.ContainsFunc(node.Pods, stuck) {
-		m.outlook[daemon] = outlookClearing
+	if (daemon != nil || (len(claims) > 0 && !slices.ContainsFunc(claims, m.impatient))) && !slices.ContainsFunc(node.Pods, stuck) {
+		if daemon != nil {
+			m.outlook[daemon] = outlookClearing
+		}
 		return
 	}
 	for _, pod := range node.Pods {
-		if !pod.Displaced {
+		if !pod.Displaced || (pod.DeletionTimestamp != nil && len(claims) > 0) {
 			continue
 		}
 		if edited := m.podWriter().edit(pod.Pod); edited != nil {
@@ -183,19 +230,20 @@ func (m mover) review(node *weights.Node, daemon *weights.Pod) {
 
 // startClearances displaces an MCN's pods once each has room on an MCN that is ready.
 func (p *pass) startClearances() {
+	defer p.advanceClaims()
 	for _, c := range p.clearances {
 		if slices.ContainsFunc(c.standIns, func(pod *weights.Pod) bool { return pod.Node == nil }) {
-			p.outlook[c.daemon] = outlookNoWayOut
+			c.outlook, c.cornered = outlookNoWayOut, true
 			continue
 		}
-		p.outlook[c.daemon] = outlookClearing
+		c.outlook = outlookClearing
 		if slices.ContainsFunc(c.standIns, func(pod *weights.Pod) bool { return !working(pod.Node) }) {
 			continue
 		}
-		message := "Moving off " + c.node.Name + " to make room for " + owner(c.daemon)
-		for _, pod := range c.pods {
+		message := "Moving off " + c.node.Name + " to make room for " + owner(c.pods[0])
+		for _, pod := range c.leaving {
 			if edited := p.podWriter().edit(pod.Pod); edited != nil {
-				metav1.SetMetaDataAnnotation(&edited.ObjectMeta, api.AnnotationDisplaced, owner(c.daemon))
+				metav1.SetMetaDataAnnotation(&edited.ObjectMeta, api.AnnotationDisplaced, owner(c.pods[0]))
 				p.d.Put(edited, message)
 				events.Normal(p.d, edited, "Displaced", message)
 			}

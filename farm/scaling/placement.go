@@ -34,13 +34,14 @@ func newPodWriter(d *state.Draft) *podWriter {
 	return w
 }
 
-// edit returns a copy of the pod to change and Put, or nil when the commit is full.
+// edit returns a copy of the pod's latest form to change and Put, or nil when the commit is full or the pod is gone.
 func (w *podWriter) edit(pod *corev1.Pod) *corev1.Pod {
-	if !w.written[pod] && len(w.written) >= maxPodWrites {
+	latest := state.Get[*corev1.Pod](w.d, pod.Namespace, pod.Name)
+	if latest == nil || (!w.written[pod] && len(w.written) >= maxPodWrites) {
 		return nil
 	}
 	w.written[pod] = true
-	return state.Edit(pod)
+	return state.Edit(latest)
 }
 
 // placer gives an MCN to each waiting pod that fits one.
@@ -55,6 +56,7 @@ func (k *placer) plan(d *state.Draft) {
 		named := board.Node(p.Pinned)
 		rejected := p.Node == nil && p.Controller == nil && named != nil && !named.HasUnits(p)
 		if p.Node == nil && !rejected {
+			nominate(w, p, board.Home(p))
 			continue
 		}
 		pod := w.edit(p.Pod)
@@ -69,12 +71,13 @@ func (k *placer) plan(d *state.Draft) {
 		default:
 			bind(d, pod, p)
 			board.Reserve(d, p)
+			warnIfApart(d, board, p)
 		}
 	}
 }
 
 func bind(d *state.Draft, pod *corev1.Pod, placed *weights.Pod) {
-	pod.Spec.NodeName = placed.Node.Name
+	pod.Spec.NodeName, pod.Status.NominatedNodeName = placed.Node.Name, ""
 	setScheduled(d, pod, corev1.PodCondition{Status: corev1.ConditionTrue})
 	message := fmt.Sprintf("Assigned %s to %s, where it takes %s", state.KeyOf(pod), pod.Spec.NodeName, weights.Count(placed.Weight, "unit"))
 	d.Put(pod, message)
@@ -98,6 +101,7 @@ func setScheduled(d *state.Draft, pod *corev1.Pod, condition corev1.PodCondition
 // explainWaiting says why each of board.Waiting has no MCN. It is empty for one that is about to get one.
 func explainWaiting(board *weights.Board) []string {
 	refusals := make([]string, len(board.Waiting))
+	weights.Gather(board.Waiting)
 	var last *weights.Pod
 	var refusal string
 	for i, pod := range board.Waiting {

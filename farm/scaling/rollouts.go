@@ -22,7 +22,7 @@ type rollout struct {
 }
 
 func revision(rs *appsv1.ReplicaSet) int {
-	n, _ := strconv.Atoi(rs.Annotations["deployment.kubernetes.io/revision"]) // one without a revision is the oldest
+	n, _ := strconv.Atoi(rs.Annotations[annotationRevision]) // one without a revision is the oldest
 	return n
 }
 

@@ -34,6 +34,7 @@ type pass struct {
 
 	daemons    []*weights.Pod
 	rollouts   []*rollout
+	claims     []*claim
 	clearances []*clearance
 	// homeless are the pods that get no MCN, even once everything under way has happened.
 	homeless []*weights.Pod
@@ -57,6 +58,7 @@ func planScaling(d *state.Draft) {
 	if p.reconsiderDrains() {
 		return
 	}
+	p.settleFamilies()
 	p.grow()
 	p.startClearances()
 	if p.shrink() {

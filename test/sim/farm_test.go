@@ -52,6 +52,8 @@ type farm struct {
 	// pick chooses which of the possible steps are taken together. It is nil for all of them.
 	pick      func([]forecast.Step) []forecast.Step
 	decisions []api.Decision
+	// check, when set, is a further invariant of every commit.
+	check func(before, after *state.View) error
 	// doubleCheck has each rest confirmed by planners that remember nothing.
 	doubleCheck bool
 }
@@ -212,6 +214,9 @@ func (f *farm) plan() {
 		before := f.view
 		f.commit(d)
 		f.must(checkPlan(before, f.view))
+		if f.check != nil {
+			f.must(f.check(before, f.view))
+		}
 	}
 	f.t.Fatalf("the planners never stop writing")
 }

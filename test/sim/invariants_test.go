@@ -47,7 +47,7 @@ func checkPlan(before, after *state.View) error {
 		})
 		faults = append(faults, checkUnits(after, node, pods, arrived), checkDisplaced(pods))
 		for _, pod := range arrived {
-			if err := errors.Join(checkNodeRules(before, node, pod), checkPodRules(now, node, pod)); err != nil {
+			if err := errors.Join(checkNodeRules(before, node, pod), checkPodRules(now, node, pod), checkSticky(before, now, node, pod)); err != nil {
 				faults = append(faults, fmt.Errorf("pod %s was placed on %s: %w", pod.Name, node.Name, err))
 			}
 		}
@@ -79,7 +79,8 @@ func checkUnits(v *state.View, node *corev1.Node, pods, arrived []*corev1.Pod) e
 
 func checkDisplaced(pods []*corev1.Pod) error {
 	for _, pod := range pods {
-		if _, is := pod.Annotations[api.AnnotationDisplaced]; is && (lookup.ControllerKind(pod) != "ReplicaSet" || writesHostPath(pod)) {
+		if _, is := pod.Annotations[api.AnnotationDisplaced]; is && pod.DeletionTimestamp == nil &&
+			(lookup.ControllerKind(pod) != "ReplicaSet" || writesHostPath(pod) || pod.Spec.SchedulerName == weights.StickyScheduler) {
 			return fmt.Errorf("pod %s is displaced, and must not be moved", pod.Name)
 		}
 	}

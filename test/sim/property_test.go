@@ -33,6 +33,9 @@ var podRules = []struct{ pod, container string }{
 	{container: "ports: [{containerPort: 80, hostPort: 80}]"},
 	{pod: "schedulingGates: [{name: wait}]"},
 	{pod: "priorityClassName: high"},
+	{pod: stickyRule},
+	{pod: stickyRule + ", " + podAffinity("podAntiAffinity", corev1.LabelHostname, "w0")},
+	{pod: stickyRule, container: "ports: [{containerPort: 80, hostPort: 80}]"},
 	{pod: "volumes: [{name: host, hostPath: {path: /srv}}]", container: "volumeMounts: [{name: host, mountPath: /srv}]"},
 }
 

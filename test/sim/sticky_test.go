@@ -1,0 +1,87 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"pgregory.net/rapid"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+const stickyRule = "schedulerName: " + weights.StickyScheduler
+
+// checkSticky finds a sticky pod that was placed away from its variants. Pods with other rules or volumes may have to be.
+func checkSticky(before *state.View, now layout, node *corev1.Node, pod *corev1.Pod) error {
+	if pod.Spec.SchedulerName != weights.StickyScheduler || pod.Annotations[weights.AnnotationUnstuck] != "" || pod.Spec.NodeSelector != nil || lookup.UsesClaims(&pod.Spec) {
+		return nil
+	}
+	variant := func(other *corev1.Pod) bool {
+		return other != pod && other.Labels["app"] == pod.Labels["app"] && other.DeletionTimestamp == nil && other.Spec.SchedulerName == weights.StickyScheduler
+	}
+	if slices.ContainsFunc(now[node], variant) {
+		return nil
+	}
+	for other, pods := range now {
+		old := state.Get[*corev1.Node](before, "", other.Name)
+		open := !other.Spec.Unschedulable && !old.Spec.Unschedulable && len(other.Spec.Taints) == 0 && !lookup.NodeLost(other)
+		if open && slices.ContainsFunc(pods, func(v *corev1.Pod) bool { return variant(v) && v.Annotations[weights.AnnotationUnstuck] == "" }) {
+			return fmt.Errorf("its variants are on %s", other.Name)
+		}
+	}
+	return nil
+}
+
+// TestAStickyRolloutAlwaysEnds updates a sticky Deployment among neighbours, some of which cannot move.
+func TestAStickyRolloutAlwaysEnds(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		s := newStory(t, false)
+		s.setFarm("maxNodes: 100, thresholdPercent: 80")
+		s.setNodeSet("roomy", "template: {metadata: {labels: {kubernetes.io/instanceType: large}}}")
+		db := workload{kind: "Deployment", name: "db", replicas: s.draw(1, 3, "replicas"), weight: s.draw(1, 6, "weight")}
+		db.spec = rapid.SampledFrom([]string{"", "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}", "strategy: {rollingUpdate: {maxSurge: 100%}}"}).Draw(t, "strategy")
+		db.pod = stickyRule + ", volumes: [{name: host, hostPath: {path: /srv}}]"
+		db.container = "volumeMounts: [{name: host, mountPath: /srv}], " + rapid.SampledFrom([]string{"", "ports: [{containerPort: 80, hostPort: 80}]"}[:3-min(db.replicas, 2)]).Draw(t, "port")
+		s.apply(db.manifest())
+		s.settle()
+		first := s.nodesOf("db")
+		if len(first) != db.replicas || len(slices.Compact(first)) != 1 {
+			t.Fatalf("the %d replicas are on %v", db.replicas, first)
+		}
+		home := state.Get[*corev1.Node](s.view, "", first[0])
+		s.apply(workload{kind: "Pod", name: "fixture", weight: s.draw(1, 6, "weight"), pod: "nodeName: " + home.Name}.manifest())
+		s.settle()
+
+		db.weight, db.container = s.draw(1, 20, "weight"), "args: [new], "+db.container
+		s.apply(db.manifest())
+		s.settle()
+		if status := state.Get[*appsv1.Deployment](s.view, "default", "db").Status; int(status.UpdatedReplicas) != db.replicas || status.AvailableReplicas != status.UpdatedReplicas || status.Replicas != status.UpdatedReplicas {
+			t.Fatalf("the rollout hangs: %+v", status)
+		}
+		need, threshold := int64(db.replicas*db.weight), home.Status.Allocatable[api.ResourceUnits]
+		if fixture := state.Get[*corev1.Pod](s.view, "default", "fixture"); scheduled(fixture) {
+			need += weights.DemandOf(fixture).Declared
+		}
+		if last := s.nodesOf("db"); need <= threshold.Value() && slices.ContainsFunc(last, func(name string) bool { return name != home.Name }) {
+			t.Fatalf("%s could be made to hold the new pods, and they are on %v", home.Name, last)
+		}
+	})
+}
+
+// nodesOf returns the MCN of each of an app's ready pods, in order.
+func (f *farm) nodesOf(app string) (nodes []string) {
+	for _, pod := range state.List[*corev1.Pod](f.view, "") {
+		if pod.Labels["app"] == app && lookup.PodReady(pod) {
+			nodes = append(nodes, pod.Spec.NodeName)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
+}
