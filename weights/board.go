@@ -70,6 +70,8 @@ type Pod struct {
 	Carried bool
 	// Alone lets a sticky pod go to an MCN that has no room for its waiting variants.
 	Alone bool
+	// Cargo is set on a pod that stands for volumes on the move, and asks for their disk.
+	Cargo *Cargo
 	// Node is nil while the pod has no MCN. Weight is the units that it takes there.
 	Node   *Node
 	Weight int64

@@ -120,20 +120,24 @@ func (p *Pod) standingRefusal(n *Node) refusal {
 			return r
 		}
 	}
-	chosen := p.Pinned != ""
+	chosen, tolerations := p.Pinned != "", p.Spec.Tolerations
+	moored := n.Leaving && p.moored(n)
+	if moored {
+		tolerations = slices.Concat(tolerations, drainTolerations)
+	}
 	switch {
-	case n.Leaving:
+	case n.Leaving && !moored:
 		return refusal{cause: causeLeaving}
 	case !chosen && !n.Ready:
 		return refusal{cause: causeNotReady}
-	case !chosen && n.Spec.Unschedulable && Untolerated(p.Spec.Tolerations, cordon, corev1.TaintEffectNoSchedule) != nil:
+	case !chosen && n.Spec.Unschedulable && Untolerated(tolerations, cordon, corev1.TaintEffectNoSchedule) != nil:
 		return refusal{cause: causeCordoned}
 	case !selects(p.parsed().required, n.Node):
 		return refusal{cause: causeSelector}
 	}
 	taint := Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoExecute)
 	if taint == nil && !chosen {
-		taint = Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoSchedule)
+		taint = Untolerated(tolerations, n.Spec.Taints, corev1.TaintEffectNoSchedule)
 	}
 	if taint != nil {
 		return refusal{cause: causeTaint, name: taint.Key}

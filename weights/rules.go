@@ -38,7 +38,7 @@ func (p *Pod) parsed() *rules {
 	p.rules = &rules{
 		required: nodeaffinity.NewRequiredNodeAffinity(p.Spec.NodeSelector, p.Spec.Affinity),
 		terms:    termsOf(p.Pod),
-		claimed:  lookup.UsesClaims(&p.Spec),
+		claimed:  lookup.UsesClaims(&p.Spec) || p.Cargo != nil,
 	}
 	if a := p.Spec.Affinity; a != nil && a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 		// Preferences that cannot be parsed are no preferences.

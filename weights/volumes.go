@@ -18,7 +18,7 @@ import (
 // volumeRefusal applies the rules of a pod's persistent volumes.
 func (p *Pod) volumeRefusal(n *Node) refusal {
 	s := n.board.volumes()
-	var disk int64
+	disk := p.Cargo.size()
 	for _, k := range s.of(p) {
 		if why := s.objection(k, p, n); why != "" {
 			return refusal{cause: causeVolume, name: why}
@@ -126,7 +126,7 @@ func (s *stock) zone(n *Node) string {
 // that exists elsewhere, and by how much the MCN would have promised more disk than it has free.
 func (p *Pod) volumeRank(n *Node) (away, shortfall int64) {
 	s := n.board.volumes()
-	var disk int64
+	disk := p.Cargo.size()
 	for _, k := range s.of(p) {
 		if k.Fault != "" || (k.Volume == nil && s.candidate(k, n) != nil) {
 			continue

@@ -51,6 +51,7 @@ func (p *pass) lookAhead() {
 			pods, p.outlook[pod] = append(pods, pod), outlookSoon
 		}
 	}
+	pods = p.withCargo(pods)
 	weights.SortPods(pods)
 	p.homeless = p.board.Place(pods)
 	for _, m := range p.machines {
@@ -102,9 +103,9 @@ func (p *pass) drainDemand() (standIns []*weights.Pod) {
 		}
 	}
 	for _, pod := range leaving {
-		if replicas, movable := movability(p.d, pod); movable && elsewhere[pod.Workload()] < replicas {
+		if replicas, movable := lookup.Movability(p.d, pod.Pod); movable && !p.moored(pod) && elsewhere[pod.Workload()] < replicas {
 			elsewhere[pod.Workload()]++
-			standIns = append(standIns, standIn(pod, api.OverflowDrain))
+			standIns = append(standIns, carried(pod, api.OverflowDrain))
 		}
 	}
 	return standIns

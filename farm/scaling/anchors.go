@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
@@ -22,35 +21,13 @@ func owner(pod *weights.Pod) string {
 	return pod.Controller.Kind + " " + state.Key(pod.Namespace, pod.Controller.Name)
 }
 
-// movability reports whether a pod's controller would replace it on another MCN, and how many pods that controller wants.
-func movability(r state.Reader, pod *weights.Pod) (wanted int32, movable bool) {
-	if pod.Controller == nil {
-		return 0, false
-	}
-	switch pod.Controller.Kind {
-	case "ReplicaSet":
-		if c := state.Get[*appsv1.ReplicaSet](r, pod.Namespace, pod.Controller.Name); c != nil {
-			return replicas(c.Spec.Replicas), c.Spec.Template.Spec.NodeName == ""
-		}
-	case "StatefulSet":
-		if c := state.Get[*appsv1.StatefulSet](r, pod.Namespace, pod.Controller.Name); c != nil {
-			return replicas(c.Spec.Replicas), c.Spec.Template.Spec.NodeName == ""
-		}
-	case "ReplicationController":
-		if c := state.Get[*corev1.ReplicationController](r, pod.Namespace, pod.Controller.Name); c != nil && c.Spec.Template != nil {
-			return replicas(c.Spec.Replicas), c.Spec.Template.Spec.NodeName == ""
-		}
-	}
-	return 0, false
-}
-
 // anchor says which of an MCN's pods must not be moved, or is empty.
 func (p *pass) anchor(pods []*weights.Pod) string {
 	for _, pod := range pods {
-		if pod.Daemon() || pod.DeletionTimestamp != nil {
+		if pod.Daemon() || pod.DeletionTimestamp != nil || pod.Cargo != nil {
 			continue
 		}
-		_, movable := movability(p.d, pod)
+		_, movable := lookup.Movability(p.d, pod.Pod)
 		switch data := keepsData(pod); {
 		case data != "":
 			return owner(pod) + " " + data
@@ -65,7 +42,7 @@ func (p *pass) anchor(pods []*weights.Pod) string {
 	return ""
 }
 
-// keepsData says how a pod keeps data on its machine, or is empty. DaemonSets are left aside.
+// keepsData says how a pod keeps data on its machine outside any claim, or is empty. DaemonSets are left aside.
 func keepsData(pod *weights.Pod) string {
 	if pod.Daemon() {
 		return ""
@@ -75,10 +52,7 @@ func keepsData(pod *weights.Pod) string {
 		writes := func(c corev1.Container) bool {
 			return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly })
 		}
-		switch {
-		case weights.Persistent(volume):
-			return "has a persistent volume"
-		case volume.HostPath != nil && (slices.ContainsFunc(pod.Spec.Containers, writes) || slices.ContainsFunc(pod.Spec.InitContainers, writes)):
+		if volume.HostPath != nil && (slices.ContainsFunc(pod.Spec.Containers, writes) || slices.ContainsFunc(pod.Spec.InitContainers, writes)) {
 			return "writes to the host path " + volume.HostPath.Path
 		}
 	}

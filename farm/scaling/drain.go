@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -41,7 +42,8 @@ func (p *pass) reconsiderDrains() (cancelled bool) {
 		if reason := p.neededAgain(m); reason != "" {
 			p.cancelDrain(m, reason)
 			// The next drain is judged with this MCN back.
-			m.node.Node, m.node.Leaving = state.Get[*corev1.Node](p.d, "", m.node.Name), false
+			m.node.Node = state.Get[*corev1.Node](p.d, "", m.node.Name)
+			m.node.Leaving = lookup.NodeDraining(m.node.Node)
 			p.resize(m.set, func(size *headcount) { size.staying++ })
 			p.homeless, cancelled = p.board.Place(p.homeless), true
 		}
@@ -50,7 +52,7 @@ func (p *pass) reconsiderDrains() (cancelled bool) {
 }
 
 func (p *pass) neededAgain(m *machine) string {
-	if reason := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.pods)); reason != "" {
+	if reason := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.pods), p.volumeAnchor(m.node, m.status.DrainCause.Commanded())); reason != "" {
 		return reason
 	}
 	if surplus(m.set) >= 0 {
@@ -60,8 +62,9 @@ func (p *pass) neededAgain(m *machine) string {
 		return "its NodeSet is below its minimum"
 	}
 	for _, pod := range p.homeless {
-		if pod.Overflow == api.OverflowDrain && slices.ContainsFunc(m.pods, func(old *weights.Pod) bool { return old.Workload() == pod.Workload() }) {
-			return "no other MCN can take a pod of " + owner(pod)
+		if (pod.Cargo != nil && pod.Cargo.From == m.node) ||
+			(pod.Overflow == api.OverflowDrain && slices.ContainsFunc(m.pods, func(old *weights.Pod) bool { return old.Workload() == pod.Workload() })) {
+			return noRoomFor(pod)
 		}
 	}
 	return p.wantsAnother(m.set)
@@ -69,8 +72,8 @@ func (p *pass) neededAgain(m *machine) string {
 
 func (p *pass) cancelDrain(m *machine, reason string) {
 	editNode(p.d, m.node.Name, reason, func(node *corev1.Node) bool {
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.TaintDraining })
-		node.Spec.Unschedulable = node.Spec.Unschedulable && !m.status.Cordoned
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.TaintDraining && t.Value != api.DrainByOperator })
+		node.Spec.Unschedulable = node.Spec.Unschedulable && (!m.status.Cordoned || lookup.NodeDraining(node))
 		if m.status.Excluded {
 			delete(node.Labels, corev1.LabelNodeExcludeBalancers)
 		}
@@ -107,6 +110,9 @@ func (p *pass) advanceDrains() {
 // drainStep takes the next step of a drain, and says what the drain waits for. It is empty when the MCN may leave.
 func (p *pass) drainStep(m *machine) (waitsFor string) {
 	editNode(p.d, m.node.Name, "its machine is being retired", markDraining)
+	if keeps := claims.Keeps(p.d, m.member.Name); keeps != "" {
+		return keeps
+	}
 	stopping := false
 	for _, pod := range m.pods {
 		if !pod.Daemon() && pod.DeletionTimestamp == nil {

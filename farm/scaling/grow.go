@@ -98,6 +98,9 @@ func (p *pass) launchReason(s *set, pod *weights.Pod) string {
 	var weight int64
 	p.probe(s, func(node *weights.Node) { weight = node.Weigh(pod.Demand) })
 	reason := fmt.Sprintf("no MCN can take pod %s of %s", state.KeyOf(pod), weights.Count(weight, "unit"))
+	if pod.Cargo != nil {
+		reason = noRoomFor(pod) + ", which is to leave " + pod.Cargo.From.Name
+	}
 	if others := len(p.homeless) - 1; others > 0 {
 		reason += ", or " + weights.Count(others, "other pod")
 	}

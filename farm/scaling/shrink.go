@@ -129,7 +129,7 @@ func (p *pass) drainSurplus(candidates []*machine) (changed bool) {
 		if surplus(m.set) <= 0 {
 			continue
 		}
-		if keep := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.node.Pods)); keep != "" {
+		if keep := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.node.Pods), p.volumeAnchor(m.node, true)); keep != "" {
 			if m.set != nil {
 				m.set.stuck = m.Name + " stays because " + keep
 			}
@@ -192,16 +192,11 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	if keep = p.last(m); keep != "" {
 		return keep
 	}
-	var moved []*weights.Pod
-	for _, pod := range m.node.Pods {
-		if !pod.Daemon() && pod.DeletionTimestamp == nil {
-			moved = append(moved, standIn(pod, ""))
-		}
-	}
+	moved := p.evacuees(m.node)
 	if p.othersBusy(m.node, moved) {
 		return fmt.Sprintf("without it the other MCNs would be at %d%% of their capacity or more", *p.spec.ScaleDownPercent)
 	}
-	if keep = cmp.Or(p.anchor(m.node.Pods), p.budgetSpent(m.node.Pods)); keep != "" {
+	if keep = cmp.Or(p.anchor(m.node.Pods), p.volumeAnchor(m.node, false), p.awaitedVolume(m), p.budgetSpent(m.node.Pods)); keep != "" {
 		return keep
 	}
 	wasLeaving := m.node.Leaving
@@ -222,7 +217,7 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 func (p *pass) rehouse(moved []*weights.Pod) (keep string) {
 	weights.SortPods(moved)
 	if left := p.board.Place(moved); len(left) > 0 {
-		return "no other MCN can take a pod of " + owner(left[0])
+		return noRoomFor(left[0])
 	}
 	if slices.ContainsFunc(p.sets, func(s *set) bool { return p.wantsAnother(s) != "" }) {
 		return "without it the farm would launch another"

@@ -10,6 +10,7 @@ import (
 
 	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/weights"
@@ -81,6 +82,9 @@ func describeNode(r state.Reader, node *weights.Node, member *api.Member) api.No
 	}
 	if m := state.Get[*api.Machine](r, "", member.Spec.Machine); m != nil {
 		n.Launched, n.Message = true, m.Status.Message
+	}
+	if n.Keeps = claims.Keeps(r, member.Name); n.Keeps != "" && (claims.Emptying(node.Node) || n.Health == api.HealthCordoned || (n.Health == api.HealthLost && !n.Launched)) {
+		n.Message = n.Keeps
 	}
 	if n.Health == api.HealthNotReady || (n.Health == api.HealthLost && n.Message == "") {
 		n.Message = lookup.NodeReadiness(node.Node).Message

@@ -119,15 +119,22 @@ func Title(volume *corev1.PersistentVolume) string {
 	return "volume " + volume.Name
 }
 
+// Lasting reports whether a volume has data on one machine that is meant to outlast its pod.
+func Lasting(r state.Reader, volume *corev1.PersistentVolume) bool {
+	if record := RecordOf(volume); !OnHost(volume) || record.Blank || record.Member == "" {
+		return false
+	}
+	if claim := ClaimOf(r, volume); claim != nil {
+		return lookup.ControllerKind(claim) != "Pod"
+	}
+	return volume.DeletionTimestamp == nil
+}
+
 // Keeps says which volume would be lost, or left with no way back, if a member's machine went. It is empty if none would.
 func Keeps(r state.Reader, memberID string) string {
-	var kept []*corev1.PersistentVolume
-	if memberID != "" {
-		kept = slices.DeleteFunc(state.List[*corev1.PersistentVolume](r, ""), func(volume *corev1.PersistentVolume) bool {
-			record := RecordOf(volume)
-			return !Local(volume) || record.Blank || (record.Member != memberID && MoveOf(volume).From.Member != memberID)
-		})
-	}
+	kept := slices.DeleteFunc(state.List[*corev1.PersistentVolume](r, ""), func(volume *corev1.PersistentVolume) bool {
+		return memberID == "" || !Lasting(r, volume) || (RecordOf(volume).Member != memberID && MoveOf(volume).From.Member != memberID)
+	})
 	if len(kept) == 0 {
 		return ""
 	}
@@ -140,14 +147,16 @@ func Keeps(r state.Reader, memberID string) string {
 	}
 	if move.Phase != "" {
 		text += ", which " + move.String()
+	} else if Rooted(kept[0]) {
+		text += ", which is a host path and cannot move: delete PersistentVolume " + kept[0].Name + " to let it go"
 	}
 	return text
 }
 
-// LocalTo returns the local volumes of a pod that are on the MCN of that name.
-func LocalTo(r state.Reader, pod *corev1.Pod, nodeName string) (volumes []*corev1.PersistentVolume) {
+// Moorings returns a pod's Lasting volumes that are on the MCN of that name. The pod can leave it only if they do.
+func Moorings(r state.Reader, pod *corev1.Pod, nodeName string) (volumes []*corev1.PersistentVolume) {
 	for _, use := range Of(r, pod) {
-		if use.Volume != nil && Local(use.Volume) {
+		if use.Volume != nil && Lasting(r, use.Volume) {
 			if holder := Holder(r, use.Volume); holder != nil && holder.Spec.NodeName == nodeName {
 				volumes = append(volumes, use.Volume)
 			}
@@ -156,7 +165,13 @@ func LocalTo(r state.Reader, pod *corev1.Pod, nodeName string) (volumes []*corev
 	return volumes
 }
 
+// Rooted reports whether a volume is a path of the operator's own on one machine, which the farm does not move.
+func Rooted(volume *corev1.PersistentVolume) bool { return OnHost(volume) && !Local(volume) }
+
 // Emptying reports whether a Node's volumes are to leave it: it drains, or kubectl drain has been at work on it.
 func Emptying(node *corev1.Node) bool {
 	return lookup.NodeDraining(node) || (node.Spec.Unschedulable && node.Annotations[AnnotationEvicted] != "")
 }
+
+// Movable reports whether a pod agrees to be interrupted by automatic scale-down.
+func Movable(pod *corev1.Pod) bool { return pod.Annotations[AnnotationMovable] == "true" }

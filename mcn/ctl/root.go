@@ -23,6 +23,7 @@ var commands = []func(*app) *cobra.Command{
 	deleteCommand,
 	describeCommand,
 	doctorCommand,
+	drainCommand,
 	farmCommand,
 	getCommand,
 	devCommand,

@@ -48,6 +48,9 @@ var parts = []func(*node) error{
 	// scaling
 	wireScaling,
 
+	// moves
+	wireMoves,
+
 	// balancer
 	wireBalancer,
 

@@ -24,6 +24,9 @@ func Evict(d *state.Draft, pod *corev1.Pod, options metav1.DeleteOptions, reason
 		return err
 	}
 	pod = stored.(*corev1.Pod)
+	if evictWithVolumes(d, pod, reason) {
+		return nil
+	}
 	if lookup.PodActive(pod) && pod.Status.Phase != corev1.PodPending {
 		if err := chargeBudget(d, pod, reason); err != nil {
 			return err

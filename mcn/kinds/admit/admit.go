@@ -42,8 +42,14 @@ func KeepNamespace(_ *state.Draft, namespace *corev1.Namespace) error {
 	return nil
 }
 
-// KeepNode protects the last Node, without which there is no farm.
+// KeepNode protects the last Node, without which there is no farm, and a live one whose data could still be moved.
 func KeepNode(d *state.Draft, node *corev1.Node) error {
+	if member := lookup.MemberOfNode(d, node.Name); member != nil && !lookup.NodeLost(node) {
+		d.DependOnAll(&corev1.PersistentVolume{})
+		if keeps := claims.Keeps(d, member.Name); keeps != "" {
+			return fmt.Errorf(`%s; "mcnctl drain %s" moves its local volumes to other MCNs`, keeps, node.Name)
+		}
+	}
 	for _, other := range state.List[*corev1.Node](d, "") {
 		if other.Name != node.Name && other.DeletionTimestamp == nil {
 			d.DependOnAll(node)

@@ -161,6 +161,11 @@ func (n Nodes) Draining(pod *corev1.Pod) bool {
 	return node != nil && lookup.NodeDraining(node) && !lookup.NodeLost(node)
 }
 
+// Leaves reports whether it is for a pod's controller to take it off a draining Node. One with data there is stopped by the move of that data.
+func (n Nodes) Leaves(r state.Reader, pod *corev1.Pod) bool {
+	return n.Draining(pod) && len(claims.Moorings(r, pod, pod.Spec.NodeName)) == 0
+}
+
 // AnyDraining reports whether some Node is being emptied.
 func (n Nodes) AnyDraining() bool {
 	for _, node := range n {

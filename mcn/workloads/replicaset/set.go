@@ -109,7 +109,7 @@ func (s *set) stopThenReplace() error {
 		drained = 1
 	}
 	err := s.grow(s.replicas-len(s.staying)-len(s.terminating), drained)
-	next := slices.IndexFunc(s.staying, s.nodes.Draining)
+	next := slices.IndexFunc(s.staying, func(pod *corev1.Pod) bool { return s.nodes.Leaves(s.d, pod) })
 	if next < 0 || len(s.terminating) > 0 || s.template.Spec.NodeName != "" {
 		return err
 	}

@@ -201,7 +201,7 @@ func (g *group) drain() {
 		return
 	}
 	allHealthy := control.Count(pods, g.healthy) >= max(len(pods), g.end-g.first)
-	next := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return g.nodes.Draining(pod) && (allHealthy || !g.healthy(pod)) })
+	next := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return g.nodes.Leaves(g.d, pod) && (allHealthy || !g.healthy(pod)) })
 	if next >= 0 && disruption.Move(g.d, pods[next], pods[next].Spec.NodeName+" is draining") {
 		g.deleted = append(g.deleted, pods[next])
 		g.reread(pods[next])

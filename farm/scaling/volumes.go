@@ -1,0 +1,114 @@
+package scaling
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// volumeAnchor says which volume or pod with one forbids a drain, or is empty. Only a drain that the operator is behind may interrupt such a pod unasked.
+func (p *pass) volumeAnchor(node *weights.Node, commanded bool) string {
+	for _, volume := range state.List[*corev1.PersistentVolume](p.d, "") {
+		if claims.Rooted(volume) && claims.Lasting(p.d, volume) {
+			if holder := claims.Holder(p.d, volume); holder != nil && holder.Spec.NodeName == node.Name {
+				return claims.Title(volume) + " is a host path on it, which cannot move"
+			}
+		}
+	}
+	if commanded {
+		return ""
+	}
+	for _, pod := range node.Pods {
+		// The board also has pods that are only expected there.
+		present := pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil
+		if present && lookup.UsesClaims(&pod.Spec) && !claims.Movable(pod.Pod) && (!pod.Daemon() || p.moored(pod)) {
+			return owner(pod) + " has a persistent volume, and is not annotated " + claims.AnnotationMovable
+		}
+	}
+	return ""
+}
+
+// awaitedVolume names a volume that is to come to an MCN, or is empty.
+func (p *pass) awaitedVolume(m *machine) string {
+	for _, pod := range m.node.Pods {
+		if pod.Cargo != nil {
+			return claims.Title(pod.Cargo.Volumes[0]) + " is to move to it"
+		}
+	}
+	return ""
+}
+
+// tendDeparted keeps the machine of an MCN that was removed while it was silent, as its disk may still be read.
+func (p *pass) tendDeparted(m *machine) {
+	if keeps := claims.Keeps(p.d, m.status.MemberID); keeps != "" {
+		m.status.Message = `it has left the farm, and is kept until "mcnctl volume give-up" because ` + keeps
+	} else {
+		retire(&m.status, "it has left the farm")
+	}
+}
+
+// moored reports whether a placed pod can leave its MCN only with its volumes.
+func (p *pass) moored(pod *weights.Pod) bool {
+	return lookup.UsesClaims(&pod.Spec) && len(claims.Moorings(p.d, pod.Pod, pod.Spec.NodeName)) > 0
+}
+
+// carried is a stand-in for a pod that is not moored: a volume that ends with the pod does not hold its replacement.
+func carried(pod *weights.Pod, overflow string) *weights.Pod {
+	replacement := standIn(pod, overflow)
+	replacement.Carried = true
+	return replacement
+}
+
+// evacuees returns what other MCNs would have to take, under their thresholds, for an MCN's pods and volumes to leave it.
+func (p *pass) evacuees(node *weights.Node) (pods []*weights.Pod) {
+	for _, pod := range node.Pods {
+		if !pod.Daemon() && pod.DeletionTimestamp == nil && !p.moored(pod) {
+			pods = append(pods, carried(pod, ""))
+		}
+	}
+	for _, cargo := range p.board.Cargoes(node) {
+		pods = append(pods, standIn(p.board.Bundle(cargo), ""))
+	}
+	return pods
+}
+
+func noRoomFor(pod *weights.Pod) string {
+	if pod.Cargo != nil {
+		return "no other MCN can take " + claims.Title(pod.Cargo.Volumes[0])
+	}
+	return "no other MCN can take a pod of " + owner(pod)
+}
+
+// withCargo adds to the demand the volumes that are to move and have no target yet, and counts the
+// others on their targets. Pods that wait for any of them are left out, as they are counted with them.
+func (p *pass) withCargo(demand []*weights.Pod) []*weights.Pod {
+	for _, node := range p.board.Nodes {
+		if (!node.Spec.Unschedulable && !node.Leaving) || lookup.NodeLost(node.Node) {
+			continue
+		}
+		for _, cargo := range p.board.Cargoes(node) {
+			move := claims.MoveOf(cargo.Volumes[0])
+			if move.Phase == "" && !claims.Emptying(node.Node) {
+				continue
+			}
+			demand = slices.DeleteFunc(demand, func(pod *weights.Pod) bool {
+				if !slices.Contains(cargo.Users, pod.Pod) {
+					return false
+				}
+				delete(p.outlook, pod)
+				return true
+			})
+			if target := p.board.Node(move.ToNode); target != nil && move.Phase != claims.MoveWaiting {
+				p.board.Add(p.board.Bundle(cargo), target)
+			} else {
+				demand = append(demand, p.board.Bundle(cargo))
+			}
+		}
+	}
+	return demand
+}

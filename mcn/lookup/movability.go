@@ -1,0 +1,33 @@
+package lookup
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Movability reports whether a pod's controller would replace it on another MCN, and how many pods that controller wants.
+func Movability(r state.Reader, pod *corev1.Pod) (wanted int32, movable bool) {
+	controller := metav1.GetControllerOfNoCopy(pod)
+	if controller == nil {
+		return 0, false
+	}
+	switch controller.Kind {
+	case "ReplicaSet":
+		if c := state.Get[*appsv1.ReplicaSet](r, pod.Namespace, controller.Name); c != nil {
+			return ptr.Deref(c.Spec.Replicas, 1), c.Spec.Template.Spec.NodeName == ""
+		}
+	case "StatefulSet":
+		if c := state.Get[*appsv1.StatefulSet](r, pod.Namespace, controller.Name); c != nil {
+			return ptr.Deref(c.Spec.Replicas, 1), c.Spec.Template.Spec.NodeName == ""
+		}
+	case "ReplicationController":
+		if c := state.Get[*corev1.ReplicationController](r, pod.Namespace, controller.Name); c != nil && c.Spec.Template != nil {
+			return ptr.Deref(c.Spec.Replicas, 1), c.Spec.Template.Spec.NodeName == ""
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,241 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/storage/folder"
+	"github.com/micro-cloud-node/mcn/storage/mirror"
+)
+
+const (
+	// liveCopies is how many volumes an MCN copies at once while their pods run. A last pass waits for no other.
+	liveCopies = 2
+	// A copy is ready for its pods to stop once a pass has sent no more than closeEnough, or after maxPasses.
+	closeEnough, maxPasses = 8 << 20, 5
+	// refreshEvery is the least time between passes while a copy is ready and its pods may not stop yet.
+	refreshEvery = 30 * time.Second
+	// ledgerRetry is the wait after the ledger could not be reached.
+	ledgerRetry = 200 * time.Millisecond
+	// A copy leaves free a twentieth of the disk, and at most maxReserve.
+	maxReserve = 1 << 30
+	maxReason  = 500
+)
+
+// Agent is one MCN's part in moves: it fetches the volumes that are coming to it, and serves those that are leaving.
+type Agent struct {
+	Store    *store.Store
+	MemberID string
+	Root     folder.Root
+	Peers    http.RoundTripper
+	// Idle waits until no container on this machine has a volume mounted.
+	Idle func(context.Context, *corev1.PersistentVolume) error
+	Log  *slog.Logger
+}
+
+// Run keeps a fetch going for each copy that the ledger has this MCN make.
+func (a *Agent) Run(ctx context.Context) error {
+	var fetching sync.WaitGroup
+	defer fetching.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	turns, begun := make(chan struct{}, liveCopies), map[claims.Copy]bool{}
+	for seen := (*state.View)(nil); ; {
+		view, err := a.Store.Until(ctx, func(v *state.View) bool { return v.Differs(seen, &corev1.PersistentVolume{}) })
+		if err != nil {
+			return nil //nolint:nilerr // Until fails only when the context ends
+		}
+		coming := map[claims.Copy]bool{}
+		for _, volume := range state.List[*corev1.PersistentVolume](view, "") {
+			if to := claims.MoveOf(volume).To; to.Member == a.MemberID {
+				if coming[to] = true; !begun[to] {
+					f := &fetch{Agent: a, volume: volume.Name, to: to, turns: turns}
+					fetching.Go(func() { f.run(ctx) })
+				}
+			}
+		}
+		seen, begun = view, coming
+	}
+}
+
+// fetch makes one copy. All that it must remember is in the ledger and the folder, so it can be killed at any point.
+type fetch struct {
+	*Agent
+	volume string
+	to     claims.Copy
+	turns  chan struct{}
+	target mirror.Target
+	// rest is the wait before the next pass of a copy that is ready.
+	rest time.Duration
+}
+
+// step is what of a move decides the fetch's next action. It is the zero value once the copy is no longer being made.
+type step struct {
+	phase   claims.MovePhase
+	round   int
+	faulted bool
+}
+
+func (f *fetch) look(r state.Reader) (*corev1.PersistentVolume, step) {
+	volume := state.Get[*corev1.PersistentVolume](r, "", f.volume)
+	if volume == nil {
+		return nil, step{}
+	}
+	move := claims.MoveOf(volume)
+	if move.To != f.to || claims.RecordOf(volume).Copy == f.to {
+		return volume, step{}
+	}
+	return volume, step{move.Phase, move.Round, move.Fault != nil}
+}
+
+func (f *fetch) run(ctx context.Context) {
+	defer f.target.Close()
+	for due := false; ctx.Err() == nil; {
+		// After a restart the local view may show a copy as unfinished that a pod is using by now.
+		view, err := f.Store.Sync(ctx)
+		if err != nil {
+			sleep(ctx, ledgerRetry)
+			continue
+		}
+		volume, now := f.look(view)
+		switch {
+		case now == step{}:
+			f.sweep(volume)
+			return
+		case !now.faulted && (now.phase == claims.MoveCopying || now.phase == claims.MoveFinishing || (now.phase == claims.MoveCopied && due)):
+			f.work(ctx, volume, now)
+			due = false
+		default:
+			due = f.await(ctx, now)
+		}
+	}
+}
+
+// await returns when the move has changed, or with true when a copy that is ready is due for another pass.
+func (f *fetch) await(ctx context.Context, now step) (due bool) {
+	if now.phase == claims.MoveCopied {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(f.rest, refreshEvery))
+		defer cancel()
+	}
+	_, err := f.Store.Until(ctx, func(v *state.View) bool { _, next := f.look(v); return next != now })
+	return err != nil
+}
+
+// sweep removes what a pass wrote to a copy while it was being discarded.
+func (f *fetch) sweep(volume *corev1.PersistentVolume) {
+	if f.target.Dir == "" || volume == nil || claims.RecordOf(volume).Copy == f.to || claims.MoveOf(volume).From == f.to {
+		return
+	}
+	if err := f.Root.Remove(f.to.Folder); err != nil {
+		f.Log.Warn("cannot remove an abandoned copy", "volume", f.volume, "error", err)
+	}
+}
+
+// work copies, and tells the ledger how that ended.
+func (f *fetch) work(ctx context.Context, volume *corev1.PersistentVolume, began step) {
+	passCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		defer cancel()
+		_, _ = f.Store.Until(passCtx, func(v *state.View) bool { _, now := f.look(v); return now == step{} || now.round != began.round })
+	}()
+	failure := f.copy(passCtx, volume)
+	if passCtx.Err() != nil {
+		return
+	}
+	if failure != nil {
+		f.Log.Warn("cannot copy a volume", "volume", f.volume, "error", failure)
+	}
+	// A write that fails may yet be agreed, and the folder then be in use. So the report is repeated, and never the pass.
+	for ctx.Err() == nil && f.Store.Update(ctx, func(d *state.Draft) error { f.report(d, began, failure); return nil }) != nil {
+		sleep(ctx, ledgerRetry)
+	}
+}
+
+func (f *fetch) report(d *state.Draft, began step, failure error) {
+	volume, now := f.look(d)
+	if now != began {
+		return
+	}
+	move := claims.MoveOf(volume)
+	switch {
+	case failure != nil:
+		reason := failure.Error()
+		move.Fault = &claims.MoveFault{
+			Reason: strings.ToValidUTF8(reason[:min(len(reason), maxReason)], ""),
+			Full:   errors.Is(failure, syscall.ENOSPC) || errors.Is(failure, syscall.EDQUOT),
+		}
+	case began.phase == claims.MoveCopying:
+		move.Phase = claims.MoveCopied
+	case began.phase == claims.MoveFinishing:
+		move.Phase = claims.MoveVerified
+	default:
+		return
+	}
+	volume = state.Edit(volume)
+	move.Write(volume)
+	d.Put(volume, "its target has ended a pass")
+}
+
+func (f *fetch) copy(ctx context.Context, volume *corev1.PersistentVolume) (err error) {
+	if f.target.Dir, err = f.Root.Begin(f.to.Folder); err != nil {
+		return err
+	}
+	space, err := f.Root.Space()
+	if err != nil {
+		return err
+	}
+	f.target.Key, f.target.Reserve = f.to.Folder, min(space.Total/20, maxReserve)
+	move := claims.MoveOf(volume)
+	if move.Phase == claims.MoveFinishing {
+		if _, err := f.pass(ctx, move); err != nil {
+			return err
+		}
+		return f.Root.Seal(volume, f.to.Folder)
+	}
+	select {
+	case f.turns <- struct{}{}:
+		defer func() { <-f.turns }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for range maxPasses {
+		// The pods may have stopped meanwhile, and then the last pass is what they wait for.
+		if _, now := f.look(f.Store.View()); now.phase != move.Phase {
+			break
+		}
+		if tally, err := f.pass(ctx, move); err != nil || tally.Sent <= closeEnough {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *fetch) pass(ctx context.Context, move claims.Move) (mirror.Tally, error) {
+	began := time.Now()
+	tally, err := f.target.Pass(ctx, f.exchange(f.volume, move))
+	took := time.Since(began)
+	if f.rest = 10 * took; err == nil {
+		f.Log.Info("copied and verified a volume", "volume", f.volume, "from", move.FromNode, "phase", move.Phase, "names", tally.Entries, "bytes", tally.Sent, "took", took)
+	}
+	return tally, err
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+}

@@ -1,0 +1,174 @@
+// Package move takes local volumes from one MCN to another. The leader's planner decides each step and keeps it in
+// the volume's record, the target's agent copies and reports, and the source's agent serves. Nothing here deletes
+// the copy that a volume's record names: that changes in one transaction, and only to a copy that has been verified.
+package move
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// Planner goes after placement and scaling, so that it sees the drains that they keep and the machines that they launch.
+func Planner() state.Planner { return state.Planner{Name: "moves", Plan: plan, Last: true} }
+
+func plan(d *state.Draft) {
+	nodes := state.List[*corev1.Node](d, "")
+	forgetEvictions(d, nodes)
+	switched, sources := map[string][]*corev1.PersistentVolume{}, map[string]bool{}
+	var groups []string
+	for _, volume := range state.List[*corev1.PersistentVolume](d, "") {
+		switch move := claims.MoveOf(volume); {
+		case move.Phase == claims.MoveStarting:
+			if switched[move.Group] == nil {
+				groups = append(groups, move.Group)
+			}
+			switched[move.Group] = append(switched[move.Group], volume)
+		case move.Phase == claims.MoveVerified && claims.RecordOf(volume).Copy == move.From && claims.Holder(d, volume) == nil:
+			amend(d, volume.Name, "its source has left the farm, and its copy is whole", switchOver)
+		case move.Phase != "" && (!claims.Lasting(d, volume) || claims.RecordOf(volume).Copy != move.From || claims.Holder(d, volume) == nil):
+			cancel(d, volume, "the copy that was to move is no longer the volume's")
+		case claims.Local(volume):
+			if holder := claims.Holder(d, volume); holder != nil {
+				sources[holder.Spec.NodeName] = sources[holder.Spec.NodeName] || move.Phase != ""
+			}
+		}
+	}
+	for _, group := range groups {
+		conclude(d, switched[group])
+	}
+	board := sync.OnceValue(func() *weights.Board { return weights.NewBoard(d) })
+	var journeys []*journey
+	for _, node := range nodes {
+		if moving, holds := sources[node.Name]; holds && (moving || node.Spec.Unschedulable || claims.Emptying(node)) {
+			for _, cargo := range board().Cargoes(board().Node(node.Name)) {
+				journeys = append(journeys, &journey{Cargo: cargo, d: d, board: board()})
+			}
+		}
+	}
+	// Moves that are under way take their room on the board before others look for theirs.
+	journeys = slices.DeleteFunc(journeys, func(j *journey) bool { return !j.prepare() })
+	for _, j := range journeys {
+		j.advance()
+	}
+}
+
+// amend changes a volume's move and record, and writes it only if that makes a difference. The hold follows from the phase.
+func amend(d *state.Draft, name, reason string, change func(*claims.Move, *claims.Record)) *corev1.PersistentVolume {
+	old := state.Get[*corev1.PersistentVolume](d, "", name)
+	move, record := claims.MoveOf(old), claims.RecordOf(old)
+	held := move.Phase.Holds()
+	change(&move, &record)
+	if move.Phase.Holds() {
+		record.Hold = "it is moving to " + move.ToNode
+	} else if held {
+		record.Hold = ""
+	}
+	volume := state.Edit(old)
+	move.Write(volume)
+	record.Write(volume)
+	if reflect.DeepEqual(volume.Annotations, old.Annotations) {
+		return old
+	}
+	d.Put(volume, reason)
+	return volume
+}
+
+// tell records an Event on a volume's claim, which is where its user looks, or else on the volume.
+func tell(d *state.Draft, volume *corev1.PersistentVolume, note func(*state.Draft, state.Object, string, string), reason, message string) {
+	if claim := claims.ClaimOf(d, volume); claim != nil {
+		note(d, claim, reason, message)
+	} else {
+		note(d, volume, reason, message)
+	}
+}
+
+// cancel ends a move before its switch.
+func cancel(d *state.Draft, volume *corev1.PersistentVolume, reason string) {
+	if to := claims.MoveOf(volume).ToNode; to != "" {
+		tell(d, volume, events.Normal, "MoveCancelled", fmt.Sprintf("The volume does not move to %s: %s", to, reason))
+	}
+	amend(d, volume.Name, reason, func(move *claims.Move, record *claims.Record) {
+		record.Drop(move.To)
+		*move = claims.Move{}
+	})
+}
+
+func switchOver(move *claims.Move, record *claims.Record) {
+	record.Copy, record.Node = move.To, move.ToNode
+	move.Phase, move.Message, move.Setback = claims.MoveStarting, "", claims.Setback{}
+}
+
+// conclude has the old copies of a group deleted once its pods have started on the new ones.
+func conclude(d *state.Draft, volumes []*corev1.PersistentVolume) {
+	waitsFor := ""
+	for _, volume := range volumes {
+		if pod := awaited(d, volume); pod != nil {
+			waitsFor = "the old copy is kept until pod " + state.KeyOf(pod) + " has started"
+		}
+	}
+	for _, volume := range volumes {
+		move := claims.MoveOf(volume)
+		source, current := state.Get[*api.Member](d, "", move.From.Member), claims.RecordOf(volume).Copy == move.To
+		switch {
+		case current && source != nil && claims.Holder(d, volume) == nil:
+			message := fmt.Sprintf("%s left the farm before a pod was seen to start there, so the volume is back on %s as it was when its pods stopped", move.ToNode, move.FromNode)
+			tell(d, volume, events.Warning, "MoveUndone", message)
+			amend(d, volume.Name, message, func(move *claims.Move, record *claims.Record) {
+				record.SwitchTo(source, move.From.Folder)
+				*move = claims.Move{}
+			})
+		case current && source != nil && waitsFor != "":
+			amend(d, volume.Name, waitsFor, func(move *claims.Move, _ *claims.Record) { move.Message = waitsFor })
+		default:
+			amend(d, volume.Name, "its old copy is no longer needed", func(move *claims.Move, record *claims.Record) {
+				record.Drop(move.From)
+				*move = claims.Move{}
+			})
+		}
+	}
+}
+
+// awaited returns a pod that is to start on a volume, or nil if none is or one has. Others may wait for reasons of their own.
+func awaited(r state.Reader, volume *corev1.PersistentVolume) (first *corev1.Pod) {
+	for _, pod := range claims.Users(r, volume) {
+		if pod.Spec.NodeName == claims.RecordOf(volume).Node && control.Started(pod) {
+			return nil
+		}
+		if first == nil && pod.DeletionTimestamp == nil {
+			first = pod
+		}
+	}
+	return first
+}
+
+// forgetEvictions lets an MCN that was uncordoned keep what it still has.
+func forgetEvictions(d *state.Draft, nodes []*corev1.Node) {
+	const reason = "its MCN was uncordoned"
+	for _, node := range nodes {
+		if node.Spec.Unschedulable || node.Annotations[claims.AnnotationEvicted] == "" {
+			continue
+		}
+		node = state.Edit(node)
+		delete(node.Annotations, claims.AnnotationEvicted)
+		d.Put(node, reason)
+		for _, pod := range state.List[*corev1.Pod](d, "") {
+			if pod.Spec.NodeName == node.Name && pod.Annotations[claims.AnnotationEvicted] != "" && lookup.PodActive(pod) {
+				pod = state.Edit(pod)
+				delete(pod.Annotations, claims.AnnotationEvicted)
+				d.Put(pod, reason)
+			}
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/storage/mirror"
+)
+
+const (
+	passPath = "/v1/volumes/pass/"
+	// PassRoute is the pattern of ServePass on the peer port.
+	PassRoute = "POST " + passPath + "{volume}"
+)
+
+// ServePass answers a target's inventory with what it lacks of a volume that is moving from this MCN.
+func (a *Agent) ServePass(w http.ResponseWriter, r *http.Request) {
+	// The inventory is read while the answer is written, so neither side has to hold either.
+	control := http.NewResponseController(w)
+	if err := control.EnableFullDuplex(); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	source, err := a.source(r.Context(), r.PathValue("volume"), r.URL.Query())
+	if err != nil {
+		w.Header().Set("Connection", "close")
+		http.Error(w, err.Error(), http.StatusConflict)
+		return
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if err := source.Send(r.Context(), r.Body, w); err != nil {
+		a.Log.Debug("a pass ended early", "volume", r.PathValue("volume"), "error", err)
+	}
+}
+
+// source goes by the agreed state and not by the caller's word. For the last pass it also
+// waits for this machine's containers, as a pod that was deleted by force may still be writing.
+func (a *Agent) source(ctx context.Context, name string, query url.Values) (source mirror.Source, err error) {
+	view, err := a.Store.Sync(ctx)
+	if err != nil {
+		return source, err
+	}
+	volume := state.Get[*corev1.PersistentVolume](view, "", name)
+	if volume == nil {
+		return source, fmt.Errorf("there is no volume %s", name)
+	}
+	move := claims.MoveOf(volume)
+	source.Key, source.Still = move.To.Folder, query.Get("last") == "true"
+	if move.From.Member != a.MemberID || move.From != claims.RecordOf(volume).Copy || move.To.Folder != query.Get("to") ||
+		strconv.Itoa(move.Round) != query.Get("round") || (source.Still && move.Phase != claims.MoveFinishing) {
+		return source, errors.New("the ledger has no such move")
+	}
+	if source.Still {
+		if err := a.Idle(ctx, volume); err != nil {
+			return source, err
+		}
+	}
+	source.Dir, err = a.Root.Open(volume, move.From.Folder)
+	return source, err
+}
+
+// exchange calls ServePass on a move's source.
+func (a *Agent) exchange(volume string, move claims.Move) mirror.Exchange {
+	query := url.Values{"to": {move.To.Folder}, "round": {strconv.Itoa(move.Round)}, "last": {strconv.FormatBool(move.Phase == claims.MoveFinishing)}}
+	return func(ctx context.Context, inventory io.Reader) (io.ReadCloser, error) {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, api.PeerURL(move.From.Member, passPath+volume+"?"+query.Encode()), inventory)
+		if err != nil {
+			return nil, err
+		}
+		response, err := a.Peers.RoundTrip(request)
+		if err != nil {
+			return nil, err
+		}
+		if response.StatusCode == http.StatusOK {
+			return response.Body, nil
+		}
+		defer response.Body.Close()
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxReason)) // the status is enough if there is no more
+		return nil, fmt.Errorf("%s answered %s: %s", move.FromNode, response.Status, strings.TrimSpace(string(text)))
+	}
+}

@@ -1,0 +1,239 @@
+package weights
+
+import (
+	"cmp"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// Cargo is local volumes of one MCN that can only leave it together.
+type Cargo struct {
+	From    *Node
+	Volumes []*corev1.PersistentVolume
+	// Users are the pods that use one of them or wait for it, terminating ones included.
+	Users []*corev1.Pod
+}
+
+// Cargoes divides an MCN's volumes, but for those that are still arriving. Volumes go together if one pod or template names them,
+// if their pods are sticky variants, or if they have begun to move together. So do the idle
+// volumes of one namespace, as nothing says which of them the next pod will want.
+func (b *Board) Cargoes(n *Node) (cargoes []*Cargo) {
+	if len(state.List[*corev1.PersistentVolume](b.reader, "")) == 0 {
+		return nil
+	}
+	member := lookup.MemberOfNode(b.reader, n.Name)
+	if member == nil {
+		return nil
+	}
+	for _, volume := range claims.HeldBy(b.reader, member.Name) {
+		if !claims.Lasting(b.reader, volume) || claims.MoveOf(volume).Phase == claims.MoveStarting {
+			continue
+		}
+		joined := &Cargo{From: n, Volumes: []*corev1.PersistentVolume{volume}, Users: claims.Users(b.reader, volume)}
+		alone := *joined
+		cargoes = slices.DeleteFunc(cargoes, func(other *Cargo) bool {
+			if !b.belongs(&alone, other) {
+				return false
+			}
+			joined.Volumes = append(other.Volumes, joined.Volumes...)
+			joined.Users = append(slices.DeleteFunc(other.Users, func(pod *corev1.Pod) bool { return slices.Contains(joined.Users, pod) }), joined.Users...)
+			return true
+		})
+		cargoes = append(cargoes, joined)
+	}
+	return cargoes
+}
+
+// belongs reports whether a cargo of one volume must join another.
+func (b *Board) belongs(one, other *Cargo) bool {
+	for _, pod := range one.Users {
+		family := Family(pod)
+		if slices.ContainsFunc(other.Users, func(user *corev1.Pod) bool { return user == pod || (family != "" && family == Family(user)) }) {
+			return true
+		}
+	}
+	volume := one.Volumes[0]
+	group, namespace := claims.MoveOf(volume).Group, namespaceOf(volume)
+	templates := b.templatesOf(volume)
+	return slices.ContainsFunc(other.Volumes, func(v *corev1.PersistentVolume) bool {
+		switch theirs := claims.MoveOf(v).Group; {
+		case group != "" && group == theirs:
+			return true
+		case namespace != namespaceOf(v):
+			return false
+		case group == "" && theirs == "" && len(one.Users)+len(other.Users) == 0:
+			return true
+		}
+		return v.Spec.ClaimRef != nil && slices.ContainsFunc(templates, func(pod *corev1.Pod) bool { return claims.Names(pod, v.Spec.ClaimRef.Name) })
+	})
+}
+
+func namespaceOf(volume *corev1.PersistentVolume) string {
+	return cmp.Or(volume.Spec.ClaimRef, &corev1.ObjectReference{}).Namespace
+}
+
+// templatesOf returns the pods that workloads would make for a volume.
+func (b *Board) templatesOf(volume *corev1.PersistentVolume) (pods []*corev1.Pod) {
+	claim := claims.ClaimOf(b.reader, volume)
+	if claim == nil {
+		return nil
+	}
+	consider := func(template *corev1.PodTemplateSpec, own bool) {
+		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+		if pod.Namespace = claim.Namespace; own || claims.Names(pod, claim.Name) {
+			pods = append(pods, pod)
+		}
+	}
+	for _, deployment := range state.List[*appsv1.Deployment](b.reader, claim.Namespace) {
+		consider(&deployment.Spec.Template, false)
+	}
+	for _, set := range state.List[*appsv1.StatefulSet](b.reader, claim.Namespace) {
+		// A StatefulSet puts its selector's labels on the claims that it makes.
+		consider(&set.Spec.Template, len(set.Spec.VolumeClaimTemplates) > 0 && lookup.Selected(set.Spec.Selector, claim.Labels))
+	}
+	for _, cron := range state.List[*batchv1.CronJob](b.reader, claim.Namespace) {
+		consider(&cron.Spec.JobTemplate.Spec.Template, false)
+	}
+	return pods
+}
+
+// size is the stated size of all the volumes. It is 0 only for no cargo.
+func (c *Cargo) size() (bytes int64) {
+	if c == nil {
+		return 0
+	}
+	for _, volume := range c.Volumes {
+		bytes += claims.Size(volume)
+	}
+	return max(bytes, 1)
+}
+
+// standIns are the pods that need room wherever the volumes go, with no tie to where they are.
+// Idle volumes get one that weighs next to nothing, so that they go where a pod could follow.
+func (b *Board) standIns(c *Cargo) (pods []*Pod) {
+	var running, stopping, waiting []*corev1.Pod
+	for _, pod := range c.Users {
+		switch {
+		case lookup.ControllerKind(pod) == "DaemonSet":
+		case !Placed(pod):
+			waiting = append(waiting, pod)
+		case pod.DeletionTimestamp != nil:
+			stopping = append(stopping, pod)
+		default:
+			running = append(running, pod)
+		}
+	}
+	// Pods that wait may be waiting for each other, so only the first is sure to run.
+	for _, users := range [][]*corev1.Pod{running, stopping, waiting[:min(len(waiting), 1)], {b.placeholder(c)}} {
+		for _, user := range users {
+			pod := *user
+			pod.Spec.NodeName, pod.DeletionTimestamp = "", nil
+			pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool {
+				return v.Ephemeral != nil || (lookup.Persistent(&v) && slices.Contains(c.Volumes, claims.Follow(b.reader, user, &v).Volume))
+			})
+			p := NewPod(&pod)
+			p.Overflow, pods = api.OverflowDrain, append(pods, p)
+		}
+		if len(pods) > 0 {
+			break
+		}
+	}
+	return pods
+}
+
+func (b *Board) placeholder(c *Cargo) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "for " + claims.Title(c.Volumes[0]), Annotations: map[string]string{api.AnnotationWeight: "1"}}}
+	for _, volume := range c.Volumes {
+		if templates := b.templatesOf(volume); len(templates) > 0 {
+			spec := &templates[0].Spec
+			pod.Spec.NodeSelector, pod.Spec.Tolerations = spec.NodeSelector, spec.Tolerations
+			if spec.Affinity != nil {
+				pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
+			}
+			break
+		}
+	}
+	return pod
+}
+
+// Bundle is one pod that asks for the disk and the units of a whole cargo, for judging which machines the farm needs.
+func (b *Board) Bundle(c *Cargo) *Pod {
+	pods := b.standIns(c)
+	bundle := pods[0]
+	if bundle.Cargo = c; len(pods) > 1 {
+		var units int64
+		for _, p := range pods {
+			units += c.From.Weigh(p.Demand)
+		}
+		bundle.Demand = Demand{Declared: units}
+	}
+	return bundle
+}
+
+// lift takes a cargo's pods off their MCN, so that they are in nobody's way, their own replacements' least of all.
+func (b *Board) lift(c *Cargo) {
+	for _, p := range slices.Clone(c.From.Pods) {
+		if slices.Contains(c.Users, p.Pod) {
+			b.Remove(p)
+		}
+	}
+}
+
+// Seat puts a cargo's pods on the MCN that its volumes are being copied to, if it takes them all. Disk does not count: the copy is using it up.
+func (b *Board) Seat(c *Cargo, n *Node) bool {
+	b.lift(c)
+	return b.seat(b.standIns(c), n) == ""
+}
+
+// seat adds all the pods or none, and says why not.
+func (b *Board) seat(pods []*Pod, n *Node) (refusal string) {
+	for i, p := range pods {
+		if refusal = b.Refusal(p, n); refusal != "" {
+			for _, added := range pods[:i] {
+				b.Remove(added)
+			}
+			return refusal
+		}
+		b.Add(p, n)
+	}
+	return ""
+}
+
+// Berth seats a cargo on an allowed MCN that has the disk for it too, and prefers the one that placement would choose. If there is none it says why.
+func (b *Board) Berth(c *Cargo, allowed func(*Node) bool) (berth *Node, refusal string) {
+	b.lift(c)
+	pods := b.standIns(c)
+	pods[0].Cargo = c
+	for _, n := range append([]*Node{b.Choose(b.Bundle(c))}, b.Nodes...) {
+		if n == nil || n == c.From || !allowed(n) {
+			continue
+		}
+		why := b.seat(pods, n)
+		if why == "" {
+			return n, ""
+		}
+		refusal = cmp.Or(refusal, n.Name+": "+why)
+	}
+	return nil, cmp.Or(refusal, "there is none")
+}
+
+// drainTolerations are for what a drain puts on a Node.
+var drainTolerations = []corev1.Toleration{
+	{Key: api.TaintDraining, Operator: corev1.TolerationOpExists},
+	{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists},
+}
+
+// moored reports whether an MCN that drains still has a pod's volume. The pod may start there until the volume has left.
+func (p *Pod) moored(n *Node) bool {
+	return p.parsed().claimed && !p.Carried && n.Ready && lookup.NodeDraining(n.Node) && n.DeletionTimestamp == nil &&
+		len(claims.Moorings(n.board.reader, p.Pod, n.Name)) > 0
+}
