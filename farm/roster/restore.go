@@ -15,6 +15,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -101,6 +102,7 @@ func (r *Roster) Restore(ctx context.Context, profile Profile) error {
 				d.Put(pod, reason)
 			}
 		}
+		claims.ForgetAttachments(d, reason)
 		farm := state.Edit(lookup.Farm(d))
 		if farm.Spec.Balancer != nil {
 			settings, err := json.Marshal(farm.Spec.Balancer)

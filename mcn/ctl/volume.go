@@ -141,6 +141,9 @@ func volumeGiveUpCommand(a *app) *cobra.Command {
 			if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: volumesPath + "/give-up", Query: url.Values{"node": {args[0]}}}, &list); err != nil {
 				return err
 			}
+			if len(list.Items) == 0 {
+				a.Printf("no data is lost: each volume of %s has a whole copy on another MCN\n", args[0])
+			}
 			for _, volume := range list.Items {
 				a.Printf("gave up the data of %s (%s)\n", volume.Name, cmp.Or(volume.Claim, "no claim"))
 			}

@@ -5,9 +5,9 @@ import (
 
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
-	"github.com/micro-cloud-node/mcn/storage/binding"
 	"github.com/micro-cloud-node/mcn/storage/disks"
 )
 
@@ -31,17 +31,17 @@ func (f farmDisks) ref(disk disks.Ref) cloud.DiskRef {
 	return cloud.DiskRef{FarmID: f.farmID, Name: disk.Name, ID: disk.ID}
 }
 
-func (f farmDisks) Create(ctx context.Context, name string, bytes int64, zone string, near binding.Machine) (id, madeIn string, err error) {
+func (f farmDisks) Create(ctx context.Context, name string, bytes int64, zone string, near claims.DiskMachine) (id, madeIn string, err error) {
 	disk, err := f.cloud.CreateDisk(ctx, cloud.CreateDiskRequest{FarmID: f.farmID, Epoch: f.epoch, Name: name, SizeBytes: bytes, Zone: zone, Near: cloud.MachineRef(near)})
 	return disk.ID, disk.Zone, err
 }
 
-func (f farmDisks) Attach(ctx context.Context, disk disks.Ref, machine binding.Machine) ([]string, error) {
+func (f farmDisks) Attach(ctx context.Context, disk disks.Ref, machine claims.DiskMachine) ([]string, error) {
 	attachment, err := f.cloud.AttachDisk(ctx, cloud.AttachmentRequest{Disk: f.ref(disk), Machine: cloud.MachineRef(machine)})
 	return attachment.Devices, err
 }
 
-func (f farmDisks) Detach(ctx context.Context, disk disks.Ref, machine binding.Machine) error {
+func (f farmDisks) Detach(ctx context.Context, disk disks.Ref, machine claims.DiskMachine) error {
 	return f.cloud.DetachDisk(ctx, cloud.AttachmentRequest{Disk: f.ref(disk), Machine: cloud.MachineRef(machine)})
 }
 

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -35,7 +36,7 @@ func GiveUp(d *state.Draft, nodeName string) (names []string, err error) {
 	default:
 		return nil, conflict("nodes", nodeName, "no volume waits for an MCN of that name")
 	}
-	if node != nil {
+	if names = []string{}; node != nil {
 		d.Depend(node)
 	}
 	if node != nil && lookup.NodeLost(node) {
@@ -43,7 +44,7 @@ func GiveUp(d *state.Draft, nodeName string) (names []string, err error) {
 			return nil, err
 		}
 	}
-	for _, volume := range stranded {
+	for _, volume := range slices.DeleteFunc(stranded, func(volume *corev1.PersistentVolume) bool { return copied(d, volume) }) {
 		volume = claims.Amend(d, volume, "its data is given up", func(r *claims.Record) {
 			*r = claims.Record{Blank: claims.Local(volume), Discard: r.Discard}
 		})
@@ -53,6 +54,13 @@ func GiveUp(d *state.Draft, nodeName string) (names []string, err error) {
 		names = append(names, volume.Name)
 	}
 	return names, nil
+}
+
+// copied reports whether a move has left a whole copy of a volume on another member. The move falls back on that once the dead MCN has left.
+func copied(r state.Reader, volume *corev1.PersistentVolume) bool {
+	move := claims.MoveOf(volume)
+	other := map[claims.MovePhase]claims.Copy{claims.MoveVerified: move.To, claims.MoveStarting: move.From}[move.Phase]
+	return state.Get[*api.Member](r, "", other.Member) != nil
 }
 
 // Reclaim binds a volume that has no claim to a new one. The volume keeps its data and its reclaim policy.

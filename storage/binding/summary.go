@@ -58,7 +58,7 @@ func Summaries(r state.Reader) []Summary {
 }
 
 func stateOf(r state.Reader, volume *corev1.PersistentVolume) (name, message string) {
-	disk, move := DiskOf(volume), claims.MoveOf(volume)
+	disk, move := claims.DiskOf(volume), claims.MoveOf(volume)
 	switch stranded := claims.Stranded(r, volume); {
 	case stranded != "":
 		return "Stranded", stranded
@@ -66,9 +66,9 @@ func stateOf(r state.Reader, volume *corev1.PersistentVolume) (name, message str
 		return "Deleting", disk.Fault
 	case move.Phase != "":
 		return "Moving", "it " + move.String()
-	case disk.Stage == Releasing:
+	case disk.Stage == claims.DiskReleasing:
 		return string(disk.Stage), "it waits for " + claims.RecordOf(volume).Node + " to let go of it, or to be confirmed gone"
-	case disk.Stage == Attaching || disk.Stage == Detaching:
+	case disk.Stage == claims.DiskAttaching || disk.Stage == claims.DiskDetaching:
 		return string(disk.Stage), disk.Fault
 	}
 	return string(volume.Status.Phase), volume.Status.Message

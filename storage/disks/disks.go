@@ -28,11 +28,11 @@ type Ref struct {
 // Cloud has one farm's disks. Every call may be repeated, and returns once its work is done.
 type Cloud interface {
 	// Create makes a blank disk in a zone, or with none in that of a machine. It returns the one of that name if there is one.
-	Create(ctx context.Context, name string, bytes int64, zone string, near binding.Machine) (id, madeIn string, err error)
+	Create(ctx context.Context, name string, bytes int64, zone string, near claims.DiskMachine) (id, madeIn string, err error)
 	// Attach returns the paths at which the machine may find the disk. It fails while another machine holds it.
-	Attach(ctx context.Context, disk Ref, machine binding.Machine) (devices []string, err error)
+	Attach(ctx context.Context, disk Ref, machine claims.DiskMachine) (devices []string, err error)
 	// Detach succeeds only when the machine does not hold the disk. It uses no force.
-	Detach(ctx context.Context, disk Ref, machine binding.Machine) error
+	Detach(ctx context.Context, disk Ref, machine claims.DiskMachine) error
 	Delete(ctx context.Context, disk Ref) error
 }
 
@@ -51,7 +51,7 @@ func (c *Caller) Run(ctx context.Context, s *store.Store) error {
 				continue
 			}
 			// A disk that waits for a change to the Farm is tried at once when that comes.
-			step := string(binding.DiskOf(volume).Stage)
+			step := string(claims.DiskOf(volume).Stage)
 			if halted(view, volume) != nil {
 				step += " (halted)"
 			}
@@ -66,13 +66,13 @@ func due(volume *corev1.PersistentVolume) bool {
 	if claims.Driver(volume) != claims.DriverCloud {
 		return false
 	}
-	stage := binding.DiskOf(volume).Stage
-	return stage == binding.Attaching || stage == binding.Detaching || stage == binding.Deleting
+	stage := claims.DiskOf(volume).Stage
+	return stage == claims.DiskAttaching || stage == claims.DiskDetaching || stage == claims.DiskDeleting
 }
 
 // halted says why the cloud may not be called. A restored farm starts paused, and its disks may still be the original's.
 func halted(r state.Reader, volume *corev1.PersistentVolume) error {
-	switch spec, maker := &lookup.Farm(r).Spec, binding.DiskOf(volume).Cloud; {
+	switch spec, maker := &lookup.Farm(r).Spec, claims.DiskOf(volume).Cloud; {
 	case spec.Cloud == nil:
 		return errors.New("the farm has no cloud")
 	case maker != "" && maker != spec.Cloud.Name:
@@ -95,7 +95,7 @@ func (c *Caller) work(ctx context.Context, s *store.Store, name string) error {
 	record, failure := c.call(ctx, view, asked)
 	if failure != nil {
 		record = whileUnchanged(asked, func(d *state.Draft, volume *corev1.PersistentVolume) {
-			if disk := binding.DiskOf(volume); disk.Fault != failure.Error() {
+			if disk := claims.DiskOf(volume); disk.Fault != failure.Error() {
 				volume, disk.Fault = state.Edit(volume), failure.Error()
 				disk.Write(volume)
 				d.Put(volume, "a call to the cloud failed")
@@ -113,7 +113,7 @@ func (c *Caller) work(ctx context.Context, s *store.Store, name string) error {
 // whileUnchanged drops an answer that comes after the disk has been sent another way.
 func whileUnchanged(asked *corev1.PersistentVolume, record answer) answer {
 	return func(d *state.Draft, volume *corev1.PersistentVolume) {
-		if was, is := binding.DiskOf(asked), binding.DiskOf(volume); is.Stage == was.Stage && is.Machine == was.Machine {
+		if was, is := claims.DiskOf(asked), claims.DiskOf(volume); is.Stage == was.Stage && is.Machine == was.Machine {
 			record(d, volume)
 		}
 	}
@@ -127,18 +127,18 @@ func (c *Caller) call(ctx context.Context, r state.Reader, volume *corev1.Persis
 	if err != nil {
 		return nil, err
 	}
-	disk := binding.DiskOf(volume)
-	ref, unmade := Ref{"mcn-" + volume.Spec.CSI.VolumeHandle, disk.ID}, disk.ID == "" && claims.RecordOf(volume).Blank
-	advance := func(stage binding.Stage, reason string) answer {
-		return whileUnchanged(volume, func(d *state.Draft, volume *corev1.PersistentVolume) { binding.Advance(d, volume, stage, reason) })
+	disk := claims.DiskOf(volume)
+	ref, unmade := Ref{claims.DiskName(volume), disk.ID}, disk.ID == "" && claims.RecordOf(volume).Blank
+	advance := func(stage claims.DiskStage, reason string) answer {
+		return whileUnchanged(volume, func(d *state.Draft, volume *corev1.PersistentVolume) { claims.AdvanceDisk(d, volume, stage, reason) })
 	}
 	switch {
-	case disk.Stage == binding.Deleting:
-		return advance(binding.Deleted, "the cloud has deleted its disk"), cloud.Delete(ctx, ref)
-	case disk.Stage == binding.Detaching && unmade:
-		return advance(binding.Detached, "its disk was never attached"), nil
-	case disk.Stage == binding.Detaching:
-		return advance(binding.Detached, "the cloud has detached its disk"), cloud.Detach(ctx, ref, disk.Machine)
+	case disk.Stage == claims.DiskDeleting:
+		return advance(claims.DiskDeleted, "the cloud has deleted its disk"), cloud.Delete(ctx, ref)
+	case disk.Stage == claims.DiskDetaching && unmade:
+		return advance(claims.DiskDetached, "its disk was never attached"), nil
+	case disk.Stage == claims.DiskDetaching:
+		return advance(claims.DiskDetached, "the cloud has detached its disk"), cloud.Detach(ctx, ref, disk.Machine)
 	case unmade:
 		id, zone, err := cloud.Create(ctx, ref.Name, claims.Size(volume), binding.ZoneOf(volume), disk.Machine)
 		return func(d *state.Draft, volume *corev1.PersistentVolume) { created(d, volume, id, zone) }, err
@@ -149,7 +149,7 @@ func (c *Caller) call(ctx context.Context, r state.Reader, volume *corev1.Persis
 
 func created(d *state.Draft, volume *corev1.PersistentVolume, id, zone string) {
 	volume = state.Edit(volume)
-	disk := binding.DiskOf(volume)
+	disk := claims.DiskOf(volume)
 	disk.ID, disk.Fault = id, ""
 	disk.Write(volume)
 	binding.HoldToZone(volume, zone)
@@ -159,8 +159,8 @@ func created(d *state.Draft, volume *corev1.PersistentVolume, id, zone string) {
 // attached also gives a Node that has no zone that of the disk, which its machine has just proved to be in.
 func attached(d *state.Draft, volume *corev1.PersistentVolume, devices []string) {
 	volume = state.Edit(volume)
-	disk := binding.DiskOf(volume)
-	disk.Stage, disk.Devices, disk.Fault = binding.Attached, devices, ""
+	disk := claims.DiskOf(volume)
+	disk.Stage, disk.Devices, disk.Fault = claims.DiskAttached, devices, ""
 	disk.Write(volume)
 	d.Put(volume, "the cloud has attached its disk")
 	if holder, zone := claims.Holder(d, volume), binding.ZoneOf(volume); holder != nil && zone != "" {

@@ -20,7 +20,6 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/state"
-	"github.com/micro-cloud-node/mcn/storage/binding"
 )
 
 // Where ext4 keeps its superblock, and the fields of that which say whose it is.
@@ -40,7 +39,7 @@ func filesystemID(volume *corev1.PersistentVolume) []byte {
 
 // device returns the first of a disk's paths that exists, waiting a little for the kernel to find it.
 func device(ctx context.Context, volume *corev1.PersistentVolume) (string, error) {
-	paths := binding.DiskOf(volume).Devices
+	paths := claims.DiskOf(volume).Devices
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
@@ -147,7 +146,7 @@ func (k *Keeper) letGo(_ context.Context, d *state.Draft, volume *corev1.Persist
 	if err := unmountDisk(k.diskDir(volume)); err != nil {
 		return err
 	}
-	for _, path := range binding.DiskOf(volume).Devices {
+	for _, path := range claims.DiskOf(volume).Devices {
 		// The kernel refuses this while the file system lives on in any mount namespace.
 		file, err := os.OpenFile(path, os.O_RDONLY|os.O_EXCL, 0)
 		if err == nil {
@@ -156,7 +155,7 @@ func (k *Keeper) letGo(_ context.Context, d *state.Draft, volume *corev1.Persist
 			return fmt.Errorf("%s is still in use on this machine", path)
 		}
 	}
-	binding.Advance(d, volume, binding.Detaching, k.NodeName+" has let go of it")
+	claims.AdvanceDisk(d, volume, claims.DiskDetaching, k.NodeName+" has let go of it")
 	return nil
 }
 

@@ -20,7 +20,6 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
-	"github.com/micro-cloud-node/mcn/storage/binding"
 	"github.com/micro-cloud-node/mcn/storage/chores"
 	"github.com/micro-cloud-node/mcn/storage/folder"
 )
@@ -104,11 +103,15 @@ func (k *Keeper) nextStep(r state.Reader, volume *corev1.PersistentVolume) (stri
 			return "adopt", k.adopt
 		}
 	case claims.DriverCloud:
-		switch stage := binding.DiskOf(volume).Stage; {
-		case ours && stage == binding.Attached && record.Blank:
+		switch stage := claims.DiskOf(volume).Stage; {
+		case ours && stage == claims.DiskAttached && record.Blank:
 			return "format", k.format
-		case ours && stage == binding.Releasing && len(k.users(volume)) == 0:
+		case ours && stage == claims.DiskReleasing && len(k.users(volume)) == 0:
 			return "unmount", k.letGo
+		}
+	default:
+		if record.Node == k.NodeName && claims.Holder(r, volume) == nil && filled(volume) {
+			return "adopt", k.adopt
 		}
 	}
 	return "", nil
@@ -140,6 +143,18 @@ func (k *Keeper) work(ctx context.Context, name string) error {
 func (k *Keeper) has(volume *corev1.PersistentVolume) bool {
 	_, err := k.Root.Open(volume, claims.RecordOf(volume).Folder)
 	return err == nil
+}
+
+// filled reports whether the path of a volume that was made by hand has anything in it. It has no marker to go by.
+func filled(volume *corev1.PersistentVolume) bool {
+	var path string
+	if spec := &volume.Spec; spec.HostPath != nil {
+		path = spec.HostPath.Path
+	} else if spec.Local != nil {
+		path = spec.Local.Path
+	}
+	entries, _ := os.ReadDir(path) // what cannot be read is not taken for the volume
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" })
 }
 
 func (k *Keeper) makeFolder(_ context.Context, d *state.Draft, volume *corev1.PersistentVolume) error {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/state"
-	"github.com/micro-cloud-node/mcn/storage/binding"
 )
 
 // patience is how long a pod waits for a volume that is on its way before its status says so.
@@ -109,13 +108,13 @@ func (k *Keeper) obstacle(r state.Reader, pod *corev1.Pod, use claims.Use) error
 
 // absence says why a volume is not ready on this machine. It needs the lock.
 func (k *Keeper) absence(r state.Reader, volume *corev1.PersistentVolume) error {
-	record, disk := claims.RecordOf(volume), binding.DiskOf(volume)
+	record, disk := claims.RecordOf(volume), claims.DiskOf(volume)
 	switch cloud := claims.Driver(volume) == claims.DriverCloud; {
 	case cloud && disk.Fault != "":
 		return fmt.Errorf("the cloud disk is not ready: %s", disk.Fault)
-	case cloud && record.Member != k.MemberID && (disk.Stage == binding.Attached || disk.Stage == binding.Releasing):
+	case cloud && record.Member != k.MemberID && disk.Mountable():
 		return fmt.Errorf("the cloud disk is attached to %s, and follows once that MCN has let go of it, the cloud says that its machine is gone, or its Node is deleted", record.Node)
-	case cloud && (record.Member != k.MemberID || disk.Stage != binding.Attached):
+	case cloud && (record.Member != k.MemberID || disk.Stage != claims.DiskAttached):
 		return errors.New("the cloud disk is being attached")
 	case record.Member != k.MemberID:
 		return errors.New(cmp.Or(claims.Stranded(r, volume), "the volume is on "+cmp.Or(record.Node, "no MCN yet")))
