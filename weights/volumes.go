@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,7 +31,7 @@ func (p *Pod) volumeRefusal(n *Node) refusal {
 	switch {
 	case disk == 0:
 	case lookup.NodeSpot(n.Node) && !p.selectsSpot(n.board):
-		return refusal{cause: causeVolume, name: "a spot machine, which a pod with a local volume must select with " + api.LabelCapacityType}
+		return refusal{cause: causeVolume, name: spotObjection}
 	case disk > s.freeDisk(n):
 		return refusal{cause: causeVolume, name: "less than " + resource.NewQuantity(disk, resource.BinarySI).String() + " of free disk"}
 	}
@@ -54,6 +55,8 @@ func (s *stock) objection(k *stake, p *Pod, n *Node) string {
 		return fmt.Sprintf("outside the zone or node affinity of the volume of claim %q", name)
 	case k.Volume == nil && k.class.Driver == "" && s.candidate(k, n) == nil, k.chosen != nil && !s.reaches(k.chosen, n):
 		return fmt.Sprintf("no free volume here matches claim %q", name)
+	case lookup.NodeSpot(n.Node) && unrooted(cmp.Or(k.Volume, s.candidate(k, n))) && !p.selectsSpot(n.board):
+		return spotObjection
 	}
 	for _, other := range k.users {
 		switch {
@@ -66,6 +69,13 @@ func (s *stock) objection(k *stake, p *Pod, n *Node) string {
 		}
 	}
 	return ""
+}
+
+const spotObjection = "a spot machine, which a pod with a local volume must select with " + api.LabelCapacityType
+
+// unrooted reports whether a volume, which may be nil, is a host path that will be held to whichever MCN its first pod is on.
+func unrooted(volume *corev1.PersistentVolume) bool {
+	return volume != nil && volume.Spec.HostPath != nil && volume.Spec.NodeAffinity == nil && claims.RecordOf(volume).Member == ""
 }
 
 // binds reports whether one user of a claim holds the others to its MCN. A cloud disk follows a pod once those before it are on their way out.

@@ -60,7 +60,7 @@ func TestAClaimForParticularDataGetsNoEmptyVolume(t *testing.T) {
 func TestLocalVolumesAvoidSpotMachines(t *testing.T) {
 	r := newRig(t)
 	for _, name := range []string{"a", "b"} {
-		edit(r, name, func(node *corev1.Node) { node.Labels[api.LabelCapacityType] = "spot" })
+		edit(r, name, func(node *corev1.Node) { node.Labels[api.LabelCapacityType] = api.CapacitySpot })
 	}
 	r.byHand("path", "hostPath: {path: /data}")
 	r.byHand("share", "storageClassName: shared, nfs: {server: files, path: /x}")
@@ -75,7 +75,7 @@ func TestLocalVolumesAvoidSpotMachines(t *testing.T) {
 	r.placed("free", "c")
 	edit(r, "b", func(node *corev1.Node) { node.Spec.Unschedulable = true })
 	r.claim("bold", "")
-	r.pod("bold", "bold", "nodeSelector: {"+api.LabelCapacityType+": spot}")
+	r.pod("bold", "bold", "nodeSelector: {"+api.LabelCapacityType+": "+api.CapacitySpot+"}")
 	r.placed("bold", "a")
 	r.claim("share", "storageClassName: shared")
 	r.pod("share", "share", east)
