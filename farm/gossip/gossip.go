@@ -67,6 +67,9 @@ type Gossip struct {
 	keys    *memberlist.Keyring
 	id      string
 	port    uint16
+	// introduced is closed once the first call on each listed member has ended.
+	introduced chan struct{}
+	introduce  sync.Once
 
 	mu      sync.Mutex
 	own     Health
@@ -81,7 +84,7 @@ type Gossip struct {
 func Start(config Config) (*Gossip, error) {
 	g := &Gossip{
 		started: time.Now(), heard: map[string]bool{}, clocks: map[string]reading{}, stopped: map[string]bool{}, id: config.MemberID, port: config.Advertise.Port(),
-		own: Health{Starting: true, Epoch: config.Farm.Epoch}, alive: map[string]Health{}, changed: make(chan struct{}),
+		own: Health{Starting: true, Epoch: config.Farm.Epoch}, alive: map[string]Health{}, changed: make(chan struct{}), introduced: make(chan struct{}),
 	}
 	settings := memberlist.DefaultLANConfig()
 	var err error
@@ -172,6 +175,9 @@ func (g *Gossip) forgetAll() {
 	})
 }
 
+// Introduced returns a channel that is closed once Rejoin has called on every listed member, and Watch has those that answered.
+func (g *Gossip) Introduced() <-chan struct{} { return g.introduced }
+
 const rejoinEvery = 2 * time.Second
 
 // Rejoin keeps calling on the listed members that are silent, as memberlist forgets a dead
@@ -187,6 +193,7 @@ func (g *Gossip) Rejoin(ctx context.Context, listed func() (map[string]netip.Add
 			}
 		}
 		var again <-chan time.Time
+		var calls sync.WaitGroup
 		silent := map[string]time.Time{}
 		for id, address := range members {
 			if _, ok := alive[id]; ok || id == g.id {
@@ -194,11 +201,14 @@ func (g *Gossip) Rejoin(ctx context.Context, listed func() (map[string]netip.Add
 			}
 			if silent[id] = called[id]; time.Since(called[id]) >= rejoinEvery {
 				silent[id] = time.Now()
-				go func() { _, _ = g.list.current().Join([]string{netip.AddrPortFrom(address, g.port).String()}) }()
+				calls.Go(func() { _, _ = g.list.current().Join([]string{netip.AddrPortFrom(address, g.port).String()}) })
 			}
 			again = time.After(rejoinEvery)
 		}
 		called = silent
+		g.introduce.Do(func() {
+			go func() { calls.Wait(); close(g.introduced) }()
+		})
 		select {
 		case <-ctx.Done():
 			return nil

@@ -46,6 +46,8 @@ type Config struct {
 	Log     *slog.Logger
 	// DiskFault is told when the disk refuses the ledger's writes, and told nil when it takes them again.
 	DiskFault func(error)
+	// Hold, unless it is nil, keeps this member from acting as the leader until it is closed. Elections go on meanwhile.
+	Hold <-chan struct{}
 }
 
 // Ledger is one member's copy, and its way to the leader.
@@ -99,7 +101,7 @@ func Open(config Config) (_ *Ledger, err error) {
 		return nil, fmt.Errorf("open the ledger in %s: %w", config.Dir, err)
 	}
 	l.fsm.wrote(releaseEvery)
-	l.running.Go(l.followLeadership)
+	l.running.Go(func() { l.followLeadership(config.Hold) })
 	l.running.Go(l.announceCommits)
 	return l, l.electIfAlone()
 }

@@ -37,7 +37,7 @@ func (l *Ledger) setStanding(leader string, term *Term) {
 	l.standing = standing{leader: leader, term: term, since: time.Now(), changed: make(chan struct{})}
 }
 
-func (l *Ledger) followLeadership() {
+func (l *Ledger) followLeadership(hold <-chan struct{}) {
 	// One waiting observation is enough, as each is only a cue to look.
 	cues := make(chan raft.Observation, 1)
 	l.raft.RegisterObserver(raft.NewObserver(cues, false, func(o *raft.Observation) bool {
@@ -50,7 +50,7 @@ func (l *Ledger) followLeadership() {
 		leader, number, was := string(id), l.raft.CurrentTerm(), l.current()
 		if leader != was.leader || (leader == l.id && (was.term == nil || was.term.number != number)) {
 			l.setStanding(leader, nil)
-			if leader == l.id && !l.beginTerm(number) && l.ctx.Err() == nil {
+			if leader == l.id && hold == nil && !l.beginTerm(number) && l.ctx.Err() == nil {
 				continue
 			}
 		}
@@ -58,6 +58,8 @@ func (l *Ledger) followLeadership() {
 		case <-l.ctx.Done():
 			return
 		case <-cues:
+		case <-hold:
+			hold = nil
 		}
 	}
 }

@@ -50,7 +50,8 @@ type Roster struct {
 	Restart func()
 
 	// rotating orders the changes to the trusted keys.
-	rotating sync.Mutex
+	rotating   sync.Mutex
+	applicants applicants
 }
 
 func (r *Roster) id() string { return r.Keyring.Identity().MemberID }
@@ -58,6 +59,7 @@ func (r *Roster) id() string { return r.Keyring.Identity().MemberID }
 // Register adds the roster's routes to the peer port, and those for operators to the API's /farm/ routes.
 func (r *Roster) Register(farm *http.ServeMux) {
 	join := handler(func(ctx context.Context, _ string, request JoinRequest) (JoinResponse, error) {
+		r.noteApplicant(request)
 		return onLeader(ctx, r, joinPath, request, r.admit)
 	})
 	r.Network.Public.Handle("POST "+joinPath, join)

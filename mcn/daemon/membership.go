@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,8 +34,11 @@ func (n *node) openLedger() error {
 	n.peerMux, n.peers = network.Members, network
 	disk := n.gate("disk")
 	disk(nil)
+	// Voters that return after a recovery could elect each other before they hear of it.
+	hold := make(chan struct{})
+	mayLead := sync.OnceFunc(func() { close(hold) })
 	n.ledger, err = ledger.Open(ledger.Config{
-		Dir: n.ledgerDir(), MemberID: n.id, Found: identity.Stage == trust.StageFounding, Network: network, Replica: replica, Log: n.log,
+		Dir: n.ledgerDir(), MemberID: n.id, Found: identity.Stage == trust.StageFounding, Network: network, Replica: replica, Log: n.log, Hold: hold,
 		DiskFault: func(fault error) {
 			if disk(fault); fault != nil {
 				n.log.Error(fault.Error())
@@ -65,7 +69,7 @@ func (n *node) openLedger() error {
 	n.runNow("peer port", func(ctx context.Context) error { return network.Serve(ctx, n.peerListener) })
 	n.runNow("gossip", func(ctx context.Context) error { return members.Rejoin(ctx, n.roster.Addresses) })
 	n.runNow("epoch", func(ctx context.Context) error {
-		err := n.roster.FollowEpoch(ctx)
+		err := n.roster.FollowEpoch(ctx, mayLead)
 		if !errors.Is(err, roster.ErrRemoved) {
 			return err
 		}
@@ -86,7 +90,8 @@ const (
 
 func wireMembership(n *node) error {
 	n.leadTerm("roster", n.roster.Lead)
-	n.run("recovery", func(ctx context.Context) error { return n.roster.RecoverWhenProven(ctx, n.machinesGone) })
+	n.run("recovery", func(ctx context.Context) error { return n.roster.RecoverWhenProven(ctx, n.askAboutLoss) })
+	n.run("repairs", n.reportRepair)
 	n.run("removal", func(ctx context.Context) error {
 		n.stop(n.roster.AwaitRemoval(ctx))
 		return nil

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/farm/backup"
 	"github.com/micro-cloud-node/mcn/farm/cloud"
@@ -16,6 +19,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -112,38 +116,68 @@ func (n *node) repair(damage *ledger.DamageError, applied *state.View) error {
 		return errors.Join(damage, err)
 	}
 	n.log.Error("setting a damaged file aside, to rebuild it", "error", damage)
+	_ = os.WriteFile(n.repairPath(), []byte(damage.Error()), 0o600) // the log has it too
 	return ErrRestart
 }
 
 // rebuildsCleanly reports whether the last rebuild came to its end.
 func (n *node) rebuildsCleanly() bool { return n.keyring.Identity().Stage == trust.StageMember }
 
-// machinesGone asks the cloud whether every one of the members' machines has ceased to exist.
-func (n *node) machinesGone(ctx context.Context, members []*api.Member) (bool, error) {
+func (n *node) repairPath() string { return filepath.Join(n.config.DataDir, "repaired") }
+
+// reportRepair tells the farm of a file that an earlier start set aside, as the disk that damaged it may do so again.
+func (n *node) reportRepair(ctx context.Context) error {
+	damage, err := os.ReadFile(n.repairPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	err = n.store.Update(ctx, func(d *state.Draft) error {
+		if node := state.Get[*corev1.Node](d, "", n.name); node != nil {
+			events.Warning(d, node, "LedgerRebuilt", fmt.Sprintf("%s; it was set aside and rebuilt, so check the disk", damage))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return os.Remove(n.repairPath())
+}
+
+// askAboutLoss asks the cloud whether every one of the members' machines has ceased to exist.
+func (n *node) askAboutLoss(ctx context.Context, members []*api.Member) (roster.Loss, error) {
 	view := n.store.View()
 	farm := lookup.Farm(view)
 	self := state.Get[*api.Member](view, "", n.id)
 	if farm.Spec.Cloud == nil || self == nil || len(members) == 0 || slices.ContainsFunc(members, func(m *api.Member) bool { return m.Spec.Machine == "" }) {
-		return false, nil
+		return roster.Loss{}, nil
 	}
 	client, err := n.openCloud(view, farm.Spec.Cloud)
 	if err != nil {
-		return false, err
+		return roster.Loss{}, err
 	}
 	machines, err := client.List(ctx, launcher.ListRequest(view))
-	return err == nil && provesLoss(machines, view, self, members), err
+	if err != nil {
+		return roster.Loss{}, err
+	}
+	return lossIn(machines, view, self, members), nil
 }
 
-// provesLoss reports whether the cloud's list leaves no machine on which the farm could be going on without the survivors.
-func provesLoss(machines []cloud.Machine, view state.Reader, self *api.Member, absent []*api.Member) bool {
+// lossIn looks in the cloud's list for a machine on which the farm could be going on without the survivors.
+func lossIn(machines []cloud.Machine, view state.Reader, self *api.Member, absent []*api.Member) roster.Loss {
 	listed := func(m *api.Member) bool {
 		return slices.ContainsFunc(machines, func(machine cloud.Machine) bool { return machine.Name == m.Spec.Machine })
 	}
-	// This copy may be old, and such a machine a member that has joined since.
-	unaccounted := func(machine cloud.Machine) bool {
-		record := state.Get[*api.Machine](view, "", machine.Name)
-		return record == nil || record.Status.Phase == api.MachineLaunching
-	}
 	// A list that lacks this very machine is of some other account or region, and proves nothing.
-	return (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(absent, listed) && !slices.ContainsFunc(machines, unaccounted)
+	loss := roster.Loss{Proven: (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(absent, listed)}
+	for _, machine := range machines {
+		// This copy may be old, and either of these a member that has joined since.
+		if record := state.Get[*api.Machine](view, "", machine.Name); record == nil {
+			loss.Proven = false
+		} else if record.Status.Phase == api.MachineLaunching {
+			loss.Launching = append(loss.Launching, machine.Name)
+		}
+	}
+	return loss
 }

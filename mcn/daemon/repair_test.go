@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -25,15 +26,15 @@ func TestWhichListOfTheCloudsProvesALoss(t *testing.T) {
 	on := func(machine string) *api.Member { return &api.Member{Spec: api.MemberSpec{Machine: machine}} }
 	s, _ := storetest.New(t, record("self", api.MachineRunning), record("absent", api.MachineRunning),
 		record("retired", api.MachineRetired), record("launching", api.MachineLaunching))
-	for list, want := range map[string]bool{
-		"self": true, "self retired": true,
-		"": false, "self absent": false, "self launching": false, "self newer": false,
+	for list, want := range map[string]roster.Loss{
+		"self": {Proven: true}, "self retired": {Proven: true}, "self launching": {Proven: true, Launching: []string{"launching"}},
+		"": {}, "self absent": {}, "self newer": {},
 	} {
 		var machines []cloud.Machine
 		for name := range strings.FieldsSeq(list) {
 			machines = append(machines, cloud.Machine{Name: name})
 		}
-		if got := provesLoss(machines, s.View(), on("self"), []*api.Member{on("absent")}); got != want {
+		if got := lossIn(machines, s.View(), on("self"), []*api.Member{on("absent")}); !reflect.DeepEqual(got, want) {
 			t.Errorf("the list %q gave %v", list, got)
 		}
 	}

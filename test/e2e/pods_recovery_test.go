@@ -178,9 +178,13 @@ find /run/mcn/containerd/oci /run/mcn/containerd/state /var/lib/mcn/containerd/i
 // Set MCN_TEST_JOBS for a longer run.
 func TestPodsOfShortJobsLeakNothing(t *testing.T) {
 	t.Parallel()
-	const wave = 8
 	total, err := strconv.Atoi(cmp.Or(os.Getenv("MCN_TEST_JOBS"), "24"))
 	harness.Must(t, err)
+	podsOfShortJobsLeakNothing(t, total)
+}
+
+func podsOfShortJobsLeakNothing(t *testing.T, total int) {
+	const wave = 8
 	farm := harness.NewFarm(t, 1)
 	u, h := podsOnOwnFarm(t, farm), farm.Hosts[0]
 	podsRunJobs(t, u, 0, 1, func() {})

@@ -112,6 +112,10 @@ func TestSurvivalOfDamagedFiles(t *testing.T) {
 	f := harness.NewFarm(t, 1)
 	f.API(t).Kubectl(t, "create", "configmap", "kept")
 	damage(f.Hosts[0], pastTheHeaders, "state.db")
+	harness.Eventually(t, "an Event to tell of the damage", func() error {
+		events := f.API(t).Kubectl(t, "get", "events", "--field-selector", "reason=LedgerRebuilt")
+		return harness.Expect(strings.Contains(events, "state.db is damaged"), "they are\n%s", events)
+	})
 	damage(f.Hosts[0], pastTheHeaders, "log.db")
 	damage(f.Grow(t, 2)[0], 0, "state.db", "log.db")
 }

@@ -1,0 +1,56 @@
+package roster
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/farm/gossip"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
+)
+
+func TestWhichEpochAMemberFollows(t *testing.T) {
+	s, _ := storetest.New(t, &api.Member{ObjectMeta: metav1.ObjectMeta{Name: "listed"}})
+	own := trust.Epoch{Number: 1, Founder: "first"}
+	for _, c := range []struct {
+		why, speaker string
+		epoch        trust.Epoch
+		led, follows bool
+	}{
+		{"a member recovered the farm", "listed", trust.Epoch{Number: 2, Founder: "listed"}, true, true},
+		{"and only one that joined since is left to say so", "newcomer", trust.Epoch{Number: 2, Founder: "listed"}, true, true},
+		{"a removed member recovered its copy of a working farm", "removed", trust.Epoch{Number: 2, Founder: "removed"}, true, false},
+		{"with no leader, the copy may be too old to list anyone", "newcomer", trust.Epoch{Number: 2, Founder: "newcomer"}, false, true},
+		{"a member has come back from an earlier epoch", "listed", trust.Epoch{}, false, false},
+	} {
+		got := epochToFollow(own, map[string]gossip.Health{c.speaker: {Epoch: c.epoch}}, s.View(), c.led)
+		if (got == c.epoch) != c.follows {
+			t.Errorf("%s: it follows %v", c.why, got)
+		}
+	}
+}
+
+func TestAMachineOnItsWayMustApplyAfterTheLossIsProven(t *testing.T) {
+	var p proof
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	waiting := Loss{Proven: true, Launching: []string{"new"}}
+	for _, step := range []struct {
+		why          string
+		loss         Loss
+		applied, now int64
+		want         bool
+	}{
+		{"it applied while the lost members could still admit it", waiting, 9, 10, false},
+		{"a lost member's machine is listed again", Loss{}, 11, 12, false},
+		{"so that application came too early as well", waiting, 13, 14, false},
+		{"it has applied since", waiting, 15, 16, true},
+		{"its machine is gone too", Loss{Proven: true}, 0, 18, true},
+	} {
+		if got := p.complete(step.loss, map[string]time.Time{"new": at(step.applied)}, at(step.now)); got != step.want {
+			t.Errorf("%s: the proof is complete: %t", step.why, got)
+		}
+	}
+}

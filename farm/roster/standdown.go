@@ -1,0 +1,67 @@
+package roster
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/farm/gossip"
+	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// FollowEpoch stands this member down when it hears of a later epoch than its own, so that voters that come back
+// after a recovery rejoin the farm and do not form a second one. It calls mayLead once it has asked every member and
+// heard of none. It returns ErrRemoved if that epoch does not list the member, which would be sent no new copy.
+func (r *Roster) FollowEpoch(ctx context.Context, mayLead func()) error {
+	own := r.Keyring.Identity().Farm.Epoch
+	for introduced := r.Gossip.Introduced(); ; {
+		alive, changed := r.Gossip.Watch()
+		if epoch := epochToFollow(own, alive, r.Store.View(), r.Ledger.Status().Leader != ""); epoch != own {
+			if r.removedIn(ctx, epoch, alive) {
+				return ErrRemoved
+			}
+			r.Log.Warn("the farm was recovered without this MCN, which sets its copy of the ledger aside", "epoch", epoch.Number)
+			return r.enterEpoch(epoch, trust.StageStandingDown)
+		}
+		if introduced == nil {
+			mayLead()
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-introduced:
+			introduced = nil
+		}
+	}
+}
+
+// epochToFollow returns the latest epoch that counts. A removed member still has the gossip key, and a recovery that
+// is run on it must not end a working farm. So while there is a leader, a listed member must be in it or have begun it.
+func epochToFollow(own trust.Epoch, alive map[string]gossip.Health, view state.Reader, led bool) trust.Epoch {
+	listed := func(id string) bool { return state.Get[*api.Member](view, "", id) != nil }
+	for id, health := range alive {
+		if health.Epoch.After(own) && (!led || listed(id) || listed(health.Epoch.Founder)) {
+			own = health.Epoch
+		}
+	}
+	return own
+}
+
+func (r *Roster) removedIn(ctx context.Context, epoch trust.Epoch, alive map[string]gossip.Health) bool {
+	// Until it stands down this member may be taking writes that will be dropped.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	network := r.Network.InEpoch(epoch)
+	for id, health := range alive {
+		if health.Epoch != epoch {
+			continue
+		}
+		if _, err := call[struct{}](ctx, network, api.PeerURL(id, listedPath), struct{}{}); errors.Is(err, ErrRemoved) {
+			return true
+		}
+	}
+	return false
+}
