@@ -19,6 +19,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/apiserver/podstream"
 	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
 	"github.com/micro-cloud-node/mcn/mcn/auth"
+	"github.com/micro-cloud-node/mcn/mcn/call"
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
@@ -46,7 +47,7 @@ type Config struct {
 	Usage   Usage
 	// Types returns the schema for field ownership. It is first called by a write.
 	Types func() (managedfields.TypeConverter, error)
-	// OpenAPI serves /openapi/. Farm serves /farm/, and limits its own bodies.
+	// OpenAPI serves /openapi/. Farm serves /farm/ and /infrastructure/, and limits its own bodies.
 	OpenAPI, Farm http.Handler
 	// Ready says why this MCN should not be sent traffic, if so.
 	Ready func() error
@@ -108,7 +109,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.reportPanic(w, r)
 	w.Header().Set("Cache-Control", "no-cache, private")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	if err := s.serve(w, r); err != nil {
+	switch err := s.serve(w, r); {
+	case err == nil:
+	case strings.HasPrefix(r.URL.Path, call.PlainPrefix):
+		wire.FailPlainly(w, err)
+	default:
 		wire.Fail(w, err)
 	}
 }
@@ -170,7 +175,7 @@ func (s *Server) admit(q *request) (err error) {
 // serveURL answers for the paths that name no resource.
 func (s *Server) serveURL(q *request) error {
 	switch {
-	case strings.HasPrefix(q.Path, "/farm/"):
+	case strings.HasPrefix(q.Path, "/farm/"), strings.HasPrefix(q.Path, call.PlainPrefix):
 		s.config.Farm.ServeHTTP(q.w, q.http)
 	case !q.reads():
 		return errNoSuchPath
