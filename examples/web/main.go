@@ -1,6 +1,7 @@
 // Command web is the small HTTP server that the examples, the demo and the tests run.
 //
-// GET / answers with its text, by default the host's name. With ?sleep=300ms it waits first.
+// GET / answers with its text, by default the host's name. With ?sleep=300ms it waits first, and with -workers
+// such requests queue, as in an application that needs more replicas.
 // GET /request describes the request in JSON, and GET /healthz says ok.
 package main
 
@@ -25,6 +26,7 @@ func main() {
 	text := flag.String("text", host, "what to answer")
 	abrupt := flag.Bool("abrupt", false, "exit at once on SIGTERM, without finishing requests")
 	udp := flag.Bool("udp", false, "also answer each UDP datagram with the text")
+	workers := flag.Int("workers", 0, "how many requests may sleep at once, or 0 for any number")
 	flag.Parse()
 
 	listener, err := net.Listen("tcp", *listen)
@@ -38,7 +40,7 @@ func main() {
 		}
 		go answerDatagrams(conn, *text)
 	}
-	server := &http.Server{Handler: routes(host, *text), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: routes(host, *text, *workers), ReadHeaderTimeout: time.Minute}
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	go func() {
@@ -74,10 +76,17 @@ type description struct {
 	Header http.Header `json:"header"`
 }
 
-func routes(host, text string) http.Handler {
-	mux := http.NewServeMux()
+func routes(host, text string, workers int) http.Handler {
+	mux, busy := http.NewServeMux(), make(chan struct{}, max(workers, 0))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if pause, err := time.ParseDuration(r.URL.Query().Get("sleep")); err == nil {
+			if workers > 0 {
+				select {
+				case busy <- struct{}{}:
+					defer func() { <-busy }()
+				case <-r.Context().Done():
+				}
+			}
 			select {
 			case <-time.After(pause):
 			case <-r.Context().Done():

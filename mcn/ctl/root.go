@@ -33,6 +33,7 @@ var commands = []func(*app) *cobra.Command{
 	lbCommand,
 	leaveCommand,
 	logsCommand,
+	monitorCommand,
 	patchCommand,
 	planCommand,
 	resetCommand,

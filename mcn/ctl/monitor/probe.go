@@ -1,0 +1,111 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+)
+
+// maxBody ends the reading of an answer that never ends.
+const maxBody = 16 << 20
+
+// sample is the outcome of one request.
+type sample struct {
+	latency time.Duration
+	// failure is what more replicas might cure. mistake is the status of a refusal that they would not.
+	failure, mistake string
+}
+
+// measure sends one window's requests on time, however slowly they are answered.
+func (m *monitor) measure(ctx context.Context) []sample {
+	samples := make([]sample, m.Window/m.Interval)
+	var requests sync.WaitGroup
+	defer requests.Wait()
+	tick := time.NewTicker(m.Interval)
+	defer tick.Stop()
+	for i := range samples {
+		requests.Go(func() { samples[i] = m.probe(ctx) })
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return samples
+}
+
+func (m *monitor) probe(ctx context.Context) sample {
+	ctx, cancel := context.WithTimeout(ctx, m.Timeout)
+	defer cancel()
+	start := time.Now()
+	code, err := m.fetch(ctx)
+	s, status := sample{latency: time.Since(start)}, fmt.Sprintf("%d %s", code, http.StatusText(code))
+	if wrapped, is := errors.AsType[*url.Error](err); is {
+		err = wrapped.Err // the URL may hold a secret, and this text reaches the farm's Events
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		s.failure = fmt.Sprintf("no answer within %s", m.Timeout)
+	case err != nil:
+		s.failure = err.Error()
+	case code >= http.StatusInternalServerError, code == http.StatusTooManyRequests, code == http.StatusRequestTimeout:
+		s.failure = status
+	case code >= http.StatusBadRequest:
+		s.mistake = status
+	}
+	return s
+}
+
+func (m *monitor) fetch(ctx context.Context) (code int, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.URL, nil)
+	if err != nil {
+		return 0, err
+	}
+	request.Header.Set("User-Agent", "mcnctl-monitor/"+api.Version)
+	for name, values := range m.Header {
+		request.Header[name] = values
+	}
+	// A new connection each time reaches each replica in turn.
+	request.Host, request.Close = m.Header.Get("Host"), true
+	response, err := m.HTTP.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, io.LimitReader(response.Body, maxBody))
+	return response.StatusCode, err
+}
+
+// breach says which bound a window's samples passed, or is empty.
+func (c *Config) breach(samples []sample) string {
+	var latencies []time.Duration
+	var failure string
+	for _, s := range samples {
+		if s.failure == "" {
+			latencies = append(latencies, s.latency)
+		} else {
+			failure = s.failure
+		}
+	}
+	if failed := len(samples) - len(latencies); float64(failed)*100 > c.ErrorPercent*float64(len(samples)) {
+		return fmt.Sprintf("%d of %d requests failed, over %v%%: %.100q", failed, len(samples), c.ErrorPercent, failure)
+	}
+	if len(latencies) == 0 {
+		return ""
+	}
+	slices.Sort(latencies)
+	rank := int(math.Ceil(c.Percentile * float64(len(latencies)) / 100))
+	if latency := latencies[max(rank, 1)-1]; latency > c.Latency {
+		return fmt.Sprintf("p%v latency is %s, over %s", c.Percentile, latency.Round(time.Millisecond), c.Latency)
+	}
+	return ""
+}
