@@ -19,6 +19,7 @@ func Planners() []state.Planner {
 	return []state.Planner{
 		{Name: "org", Plan: planOrg},
 		{Name: "units", Plan: planUnits},
+		{Name: "filling", Plan: planFilling, Last: true},
 		{Name: "placement", Plan: new(placer).plan, Last: true},
 		{Name: "scaling", Plan: planScaling, Last: true, Patience: patience},
 	}

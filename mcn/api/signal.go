@@ -26,7 +26,7 @@ const (
 	AnnotationMinReplicas = "mcn.io/min-replicas"
 	// AnnotationMaxReplicas is the most replicas that signals give a workload with no autoscaler.
 	AnnotationMaxReplicas = "mcn.io/max-replicas"
-	// AnnotationDestination names the Node that a displaced pod's replacement is meant for.
+	// AnnotationDestination marks a pod that is to be replaced on the Node which it names, because a signal added that.
 	AnnotationDestination = "mcn.io/destination"
 )
 
@@ -45,6 +45,11 @@ type Signal struct {
 
 // DeepCopyObject implements runtime.Object.
 func (s *Signal) DeepCopyObject() runtime.Object { return deepCopy(s) }
+
+// AddsMCNs reports whether the signal made a NodeSet larger.
+func (s *Signal) AddsMCNs() bool {
+	return s.Spec.Target.Kind == "NodeSet" && s.Status.Direction == Up && s.Status.Size > s.Status.From
+}
 
 // SignalSpec is what the monitor asks for.
 type SignalSpec struct {
@@ -143,8 +148,8 @@ type SignalStatus struct {
 	TargetUID types.UID `json:"targetUID,omitempty"`
 	// Replicas is the same in all of a workload's live signals.
 	Replicas *HeldReplicas `json:"replicas,omitempty"`
-	// Filled names the MCNs that the signal added and has moved pods onto.
-	Filled []string `json:"filled,omitempty"`
+	// Settled names the NodeSet's MCNs that need no pods moved onto them: those that it had when the signal came, and those that have had their share.
+	Settled []string `json:"settled,omitempty"`
 	// MovingUntil is when pods that have not moved by then stay where they are.
 	MovingUntil *metav1.Time `json:"movingUntil,omitempty"`
 }

@@ -57,6 +57,11 @@ func (c *decision) scale() {
 		return
 	}
 	desired, why := c.desired(spec.Replicas, status.Selector)
+	least, most := lookup.Signalled(c.d, target, ptr.Deref(c.hpa.Spec.MinReplicas, 1), c.hpa.Spec.MaxReplicas)
+	if held := min(max(desired, least), most); held != desired {
+		desired, why = held, "a signal holds the replicas"
+		c.set(autoscalingv2.ScalingLimited, true, "Signalled", why)
+	}
 	if c.status.DesiredReplicas = desired; desired == spec.Replicas {
 		return
 	}

@@ -39,6 +39,10 @@ var parts = []func(*node) error{
 	// usage
 	wireUsage,
 
+	// signals
+	wireSignals,
+	wireNodeGroups,
+
 	// workloads
 	wireWorkloads,
 

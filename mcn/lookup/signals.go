@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -20,4 +21,9 @@ func Signalled(r state.Reader, target metav1.Object, least, most int32) (int32, 
 		}
 	}
 	return least, most
+}
+
+// PodMoving reports whether a pod is to be replaced on an MCN that a signal added.
+func PodMoving(pod *corev1.Pod) bool {
+	return pod.Annotations[api.AnnotationDestination] != "" && pod.Spec.NodeName != "" && ControllerKind(pod) != ""
 }

@@ -25,9 +25,6 @@ func Apply(d *state.Draft, manifest []byte) (stored state.Object, warnings []str
 		return nil, nil, err
 	}
 	kind := kinds.For(obj)
-	if !kind.Allows("patch") {
-		return nil, nil, apierrors.NewMethodNotSupported(kind.GroupResource(), "apply")
-	}
 	if !kind.Namespaced {
 		obj.SetNamespace("")
 	} else if obj.GetNamespace() == "" {
@@ -35,6 +32,9 @@ func Apply(d *state.Draft, manifest []byte) (stored state.Object, warnings []str
 	}
 	obj.SetResourceVersion("")
 	entry := d.Entry(&kind.Type, obj.GetNamespace(), obj.GetName())
+	if !kind.Allows("patch") && (entry != nil || !kind.Allows("create")) {
+		return nil, nil, apierrors.NewMethodNotSupported(kind.GroupResource(), "apply")
+	}
 	if entry == nil {
 		warnings, err = registry.Create(d, obj, reason)
 		return obj, warnings, err

@@ -33,7 +33,7 @@ func NewPod(r state.Reader, owner state.Object, template *corev1.PodTemplateSpec
 		Spec: *template.Spec.DeepCopy(),
 	}
 	// A template made from an exported pod may carry annotations that are not its to give.
-	for _, key := range []string{api.AnnotationOverflow, api.AnnotationDisplaced, weights.AnnotationUnstuck, claims.AnnotationReplicated, claims.AnnotationWaiting} {
+	for _, key := range []string{api.AnnotationOverflow, api.AnnotationDisplaced, api.AnnotationDestination, weights.AnnotationUnstuck, claims.AnnotationReplicated, claims.AnnotationWaiting} {
 		delete(pod.Annotations, key)
 	}
 	if overflow != "" {

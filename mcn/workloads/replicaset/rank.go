@@ -49,7 +49,8 @@ func (p *pass) measure() {
 			name := p.nodes[member.Spec.NodeName].Labels[api.LabelNodeSet]
 			on.returnable, on.joined = true, member.Spec.Order
 			if nodeSet := state.Get[*api.NodeSet](p.d, "", name); nodeSet != nil {
-				least, _ := nodeSet.Spec.Limits()
+				least, most := nodeSet.Spec.Limits()
+				least, _ = lookup.Signalled(p.d, nodeSet, least, most)
 				on.returnable = inSet[name] > least
 			}
 		}

@@ -26,7 +26,7 @@ type set struct {
 	replicas int
 	minReady int32
 
-	// Each pod is in one of these. Those that are leaving are on a draining MCN or displaced, and still serve.
+	// Each pod is in one of these. Those that are leaving are on a draining MCN, displaced or moving, and still serve.
 	staying, leaving, terminating, lost, finished []*corev1.Pod
 
 	created, deleted []*corev1.Pod
@@ -63,7 +63,7 @@ func (s *set) sort(pods []*corev1.Pod) {
 			s.lost = append(s.lost, pod)
 		case pod.DeletionTimestamp != nil:
 			s.terminating = append(s.terminating, pod)
-		case (s.nodes.Draining(pod) || lookup.PodDisplaced(pod)) && s.template.Spec.NodeName == "":
+		case (s.nodes.Draining(pod) || lookup.PodDisplaced(pod) || lookup.PodMoving(pod)) && s.template.Spec.NodeName == "":
 			s.leaving = append(s.leaving, pod)
 		default:
 			s.staying = append(s.staying, pod)
@@ -122,7 +122,9 @@ func (s *set) stopThenReplace() error {
 
 func (s *set) move(pod *corev1.Pod) bool {
 	reason := pod.Spec.NodeName + " is draining"
-	if !s.nodes.Draining(pod) {
+	if lookup.PodMoving(pod) {
+		reason = "it moves to " + pod.Annotations[api.AnnotationDestination]
+	} else if !s.nodes.Draining(pod) {
 		reason = "it makes room for " + pod.Annotations[api.AnnotationDisplaced]
 	}
 	if control.Spent(s.d) || !disruption.Move(s.d, pod, reason) {

@@ -1,0 +1,217 @@
+package scaling
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/events"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// movePatience is how long a pod's replacement has to become available, as in a Deployment's default deadline.
+const movePatience = 10 * time.Minute
+
+// filler moves pods onto the MCNs that signals add, which would otherwise stand empty beside slow ones.
+// It marks each pod with its destination. The pod's controller then makes a replacement, which the
+// filler places, and stops the old pod once that is available.
+type filler struct {
+	mover
+	writer *podWriter
+	// moving has the marked pods of each workload.
+	moving map[types.UID][]*weights.Pod
+}
+
+// planFilling goes before placement, which would put a replacement on the fullest MCN. It looks at pods only while there is work.
+func planFilling(d *state.Draft) {
+	signals := state.List[*api.Signal](d, "")
+	var added []string
+	var underWay, wanted bool
+	for _, signal := range signals {
+		added = append(added, addedBy(d, signal)...)
+		if until := signal.Status.MovingUntil; until != nil {
+			d.WakeAt(until.Time)
+			underWay, wanted = true, wanted || (lookup.SignalLive(signal) && d.Now.Before(until.Time))
+		}
+	}
+	if len(added) == 0 && !underWay {
+		return
+	}
+	p := &pass{d: d, spec: &lookup.Farm(d).Spec, board: weights.NewBoard(d)}
+	f := &filler{mover: mover{pass: p, stranded: map[types.UID]bool{}}, writer: newPodWriter(d), moving: map[types.UID][]*weights.Pod{}}
+	f.loadMoves(wanted)
+	f.placeWaiting()
+	if len(added) > 0 {
+		f.fill(slices.DeleteFunc(slices.Clone(p.board.Nodes), func(node *weights.Node) bool { return !slices.Contains(added, node.Name) }))
+	}
+	for _, signal := range signals {
+		f.report(signal)
+	}
+}
+
+// addedBy names the ready MCNs of a signal's NodeSet that it has yet to move pods onto.
+func addedBy(r state.Reader, signal *api.Signal) (names []string) {
+	if !lookup.SignalLive(signal) || !signal.AddsMCNs() {
+		return nil
+	}
+	for _, node := range state.List[*corev1.Node](r, "") {
+		if lookup.NodeSetOf(node) == signal.Spec.Target.Name && !slices.Contains(signal.Status.Settled, node.Name) &&
+			lookup.NodeReady(node) && !weights.Leaving(node) && !node.Spec.Unschedulable {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
+// loadMoves finds the marked pods, and lets those stay whose move is no longer wanted or possible.
+func (f *filler) loadMoves(wanted bool) {
+	for _, node := range f.board.Nodes {
+		for _, pod := range node.Pods {
+			if !lookup.PodMoving(pod.Pod) || pod.DeletionTimestamp != nil {
+				continue
+			}
+			if to := f.destinationOf(pod); (wanted && to != nil && to.Open()) || !f.callOff(pod) {
+				f.moving[pod.Workload()] = append(f.moving[pod.Workload()], pod)
+			}
+		}
+	}
+}
+
+func (f *filler) destinationOf(pod *weights.Pod) *weights.Node {
+	return f.board.Node(pod.Annotations[api.AnnotationDestination])
+}
+
+// callOff reports whether the commit had room for it. The controller then deletes the replacement that serves least.
+func (f *filler) callOff(pod *weights.Pod) bool {
+	edited := f.writer.edit(pod.Pod)
+	if edited != nil {
+		delete(edited.Annotations, api.AnnotationDestination)
+		f.d.Put(edited, "it stays where it is")
+		events.Normal(f.d, edited, "MoveCancelled", "Staying on "+pod.Spec.NodeName)
+		f.stranded[pod.Workload()] = true
+	}
+	return edited != nil
+}
+
+// placeWaiting binds replacements to their destinations. Other waiting pods get their room on the board, ahead of any new move.
+func (f *filler) placeWaiting() {
+	var others []*weights.Pod
+	for _, pod := range f.board.Waiting {
+		if weights.Held(pod.Pod) != "" {
+			continue
+		}
+		var best *weights.Node
+		for _, old := range f.moving[pod.Workload()] {
+			if to := f.destinationOf(old); to != nil && (best == nil || fullness(to, 0) < fullness(best, 0)) && f.board.Fits(pod, to) {
+				best = to
+			}
+		}
+		if best == nil {
+			others = append(others, pod)
+		} else if edited := f.writer.edit(pod.Pod); edited != nil {
+			f.board.Add(pod, best)
+			bind(f.d, edited, pod)
+		}
+	}
+	// A move is not worth another machine.
+	for _, pod := range f.board.Place(others) {
+		f.stranded[pod.Workload()] = true
+		if old := f.moving[pod.Workload()]; len(old) > 0 && f.callOff(old[0]) {
+			f.moving[pod.Workload()] = old[1:]
+		}
+	}
+}
+
+// fullness is the share of its threshold that an MCN would use with some more units.
+func fullness(node *weights.Node, more int64) float64 {
+	return float64(node.Used+more) / float64(max(node.Threshold, 1))
+}
+
+// fill moves pods from the fullest MCNs to the emptiest of the added, for as long as that evens them out.
+func (f *filler) fill(added []*weights.Node) {
+	for _, pods := range f.moving {
+		for _, pod := range pods {
+			f.board.Remove(pod)
+		}
+	}
+	sources := slices.DeleteFunc(slices.Clone(f.board.Nodes), func(node *weights.Node) bool { return node.Leaving || slices.Contains(added, node) })
+	for len(added) > 0 {
+		slices.SortStableFunc(added, func(a, b *weights.Node) int { return cmp.Compare(fullness(a, 0), fullness(b, 0)) })
+		slices.SortStableFunc(sources, func(a, b *weights.Node) int { return cmp.Compare(fullness(b, 0), fullness(a, 0)) })
+		if !slices.ContainsFunc(sources, func(from *weights.Node) bool { return f.moveOne(from, added[0]) }) {
+			added = added[1:]
+		}
+	}
+}
+
+// moveOne prefers a pod of the workload that is most crowded at the source, and never makes one more crowded than it was.
+func (f *filler) moveOne(from, to *weights.Node) bool {
+	crowding := map[types.UID]int{}
+	for node, sign := range map[*weights.Node]int{from: 1, to: -1} {
+		for _, pod := range node.Pods {
+			if pod.DeletionTimestamp == nil {
+				crowding[pod.Workload()] += sign
+			}
+		}
+	}
+	candidates := slices.Clone(from.Pods)
+	slices.SortStableFunc(candidates, func(a, b *weights.Pod) int {
+		return cmp.Or(cmp.Compare(crowding[b.Workload()], crowding[a.Workload()]), cmp.Compare(b.Weight, a.Weight), b.CreationTimestamp.Compare(a.CreationTimestamp.Time))
+	})
+	i := slices.IndexFunc(candidates, func(pod *weights.Pod) bool {
+		return crowding[pod.Workload()] > 0 && fullness(to, to.Weigh(pod.Demand)) < fullness(from, 0) && weights.Placed(pod.Pod) &&
+			!pod.Displaced && !lookup.PodMoving(pod.Pod) && !choosy(pod, to) && f.mayMove(pod) && f.board.Fits(standIn(pod, ""), to)
+	})
+	if i < 0 {
+		return false
+	}
+	pod := candidates[i]
+	edited := f.writer.edit(pod.Pod)
+	if edited == nil {
+		return false
+	}
+	message := "Moving from " + from.Name + " to " + to.Name + ", which a signal added"
+	metav1.SetMetaDataAnnotation(&edited.ObjectMeta, api.AnnotationDestination, to.Name)
+	f.d.Put(edited, message)
+	events.Normal(f.d, edited, "Moving", message)
+	f.board.Remove(pod)
+	f.board.Add(standIn(pod, ""), to)
+	f.moving[pod.Workload()] = append(f.moving[pod.Workload()], pod)
+	return true
+}
+
+// choosy is true of a pod with preferences that may have put it where it is, or that speak against an MCN.
+func choosy(pod *weights.Pod, to *weights.Node) bool {
+	affinity := cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+	return (affinity.NodeAffinity != nil && len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0) ||
+		(affinity.PodAffinity != nil && len(affinity.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0) ||
+		weights.Untolerated(pod.Spec.Tolerations, to.Spec.Taints, corev1.TaintEffectPreferNoSchedule) != nil
+}
+
+// report records on a signal the MCNs that are dealt with, and whether pods still move.
+func (f *filler) report(signal *api.Signal) {
+	edited := state.Edit(signal)
+	status := &edited.Status
+	if added := addedBy(f.d, signal); len(added) > 0 {
+		status.Settled = append(slices.DeleteFunc(status.Settled, func(name string) bool { return f.board.Node(name) == nil }), added...)
+		status.MovingUntil = new(stamp(f.d.Now.Add(movePatience)))
+	}
+	moves := 0
+	for _, pods := range f.moving {
+		moves += len(pods)
+	}
+	if moves == 0 {
+		status.MovingUntil = nil
+	}
+	if !equality.Semantic.DeepEqual(status, &signal.Status) {
+		f.d.Put(edited, "the moves onto its MCNs have changed")
+	}
+}

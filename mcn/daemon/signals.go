@@ -1,0 +1,19 @@
+package daemon
+
+import (
+	"github.com/micro-cloud-node/mcn/farm/nodegroups"
+	"github.com/micro-cloud-node/mcn/farm/signals"
+	"github.com/micro-cloud-node/mcn/mcn/apiserver/wire"
+)
+
+// wireSignals goes before wireWorkloads, as its planner must.
+func wireSignals(n *node) error {
+	n.plan(signals.Planner())
+	wire.Mount(n.farmMux, signals.Routes(n.store), wire.Fail)
+	return nil
+}
+
+func wireNodeGroups(n *node) error {
+	wire.Mount(n.farmMux, nodegroups.Routes(n.store), wire.FailPlainly)
+	return nil
+}
