@@ -108,12 +108,18 @@ func TestARewriteThatKeepsSizeAndTimeIsSeen(t *testing.T) {
 	memory, err := unix.Mmap(int(file.Fd()), 0, 5000, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	must(t, err, file.Close())
 	memory[0]++
-	// Only a file that has been left alone for this long is taken on trust.
-	time.Sleep(settleTime + 50*time.Millisecond)
-	p.sync()
-	inventory := newReader(fromStart(p.target.inventory))
-	if e, err := inventory.find("closed"); err != nil || e.Stamp == (stamp{}) {
-		t.Fatalf("a file at rest would be read again in the pause: %+v, %v", e, err)
+	// A file is taken on trust only once it has been left alone for a while. "closed" changes last, so "mapped" is then old enough too.
+	must(t, writeAt(p.in("closed"), random(5000), 0))
+	trusted := func() bool {
+		p.sync()
+		e, err := newReader(fromStart(p.target.inventory)).find("closed")
+		must(t, err)
+		return e.Stamp != stamp{}
+	}
+	for poll, deadline := time.Tick(100*time.Millisecond), time.Now().Add(time.Minute); !trusted(); <-poll {
+		if time.Now().After(deadline) {
+			t.Fatal("a file at rest would be read again in the pause")
+		}
 	}
 
 	info, err := os.Stat(p.in("closed"))

@@ -79,21 +79,22 @@ func newRig(t *testing.T) *rig {
 	r.store, _ = storetest.New(t)
 	r.planning = state.NewPlanning(slices.Concat(workloads.Planners(), binding.Planners(), scaling.Planners(), []state.Planner{move.Planner()})...)
 	for _, name := range []string{"a", "b", "c"} {
-		m := &mcn{name: name, root: folder.Root(filepath.Join(t.TempDir(), "volumes"))}
-		r.mcns[name] = m
-		r.update(func(d *state.Draft) {
-			size := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
-			d.Put(&api.Member{ObjectMeta: metav1.ObjectMeta{Name: "id-" + name}, Spec: api.MemberSpec{NodeName: name}}, "test")
-			d.Put(&corev1.Node{
-				ObjectMeta: metav1.ObjectMeta{Name: name, UID: d.NewUID(), Labels: map[string]string{corev1.LabelHostname: name}},
-				Status:     corev1.NodeStatus{Capacity: size},
-			}, "test")
-		})
-	}
-	for name := range r.mcns {
-		r.boot(name)
+		r.join(name)
 	}
 	return r
+}
+
+func (r *rig) join(name string) {
+	r.mcns[name] = &mcn{name: name, root: folder.Root(filepath.Join(r.TempDir(), "volumes"))}
+	r.update(func(d *state.Draft) {
+		size := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
+		d.Put(&api.Member{ObjectMeta: metav1.ObjectMeta{Name: "id-" + name}, Spec: api.MemberSpec{NodeName: name}}, "test")
+		d.Put(&corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: name, UID: d.NewUID(), Labels: map[string]string{corev1.LabelHostname: name}},
+			Status:     corev1.NodeStatus{Capacity: size},
+		}, "test")
+	})
+	r.boot(name)
 }
 
 func (r *rig) update(change func(*state.Draft)) {
@@ -117,7 +118,7 @@ func (r *rig) setReady(name string, status corev1.ConditionStatus) {
 
 func (r *rig) drain(name string) {
 	r.editNode(name, func(n *corev1.Node) {
-		n.Spec.Unschedulable, n.Spec.Taints = true, []corev1.Taint{{Key: api.TaintDraining, Effect: corev1.TaintEffectNoSchedule}}
+		n.Spec.Unschedulable, n.Spec.Taints = true, []corev1.Taint{{Key: api.TaintDraining, Value: api.DrainByOperator, Effect: corev1.TaintEffectNoSchedule}}
 	})
 }
 
@@ -215,6 +216,7 @@ func (r *rig) until(what string, holds func(*state.View) bool) {
 		_, err := r.planning.Settle(d)
 		if must(r, err); len(d.Actions()) == 0 {
 			r.kubelet()
+			r.cloud()
 		} else if err := r.store.Commit(r.Context(), d); !errors.Is(err, journal.ErrConflict) {
 			must(r, err)
 		}
@@ -234,6 +236,9 @@ func (r *rig) describe() (text string) {
 	}
 	for _, pod := range state.List[*corev1.Pod](view, "") {
 		text += fmt.Sprintf("%s on %q: %s %v\n", pod.Name, pod.Spec.NodeName, pod.Status.Phase, pod.Status.Conditions)
+	}
+	for _, m := range state.List[*api.Machine](view, "") {
+		text += fmt.Sprintf("machine %s is %s: %s\n", m.Name, m.Status.Phase, m.Status.Message)
 	}
 	return text
 }
