@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"time"
 
 	"github.com/micro-cloud-node/mcn/mcn/store"
@@ -18,9 +20,26 @@ func Handler(s *store.Store, nodeName string, leader func() string) http.Handler
 		ctx, cancel := context.WithTimeout(r.Context(), syncLimit)
 		defer cancel()
 		view, _ := s.Sync(ctx) // the report matters most when the farm is unwell, and says when there is no leader
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Cache-Control", "no-store")
-		_ = json.NewEncoder(w).Encode(Build(view, Viewpoint{NodeName: nodeName, LeaderID: leader(), Now: time.Now()}))
+		respond(w, Build(view, Viewpoint{NodeName: nodeName, LeaderID: leader(), Now: time.Now()}))
+	})
+}
+
+func respond[T any](w http.ResponseWriter, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	_ = json.NewEncoder(w).Encode(body)
+}
+
+// LocalOnly refuses requests for any name but localhost. Without it, a web site could point its own name at a
+// visitor's loopback address, and read the status through their browser.
+func LocalOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		host := (&url.URL{Host: r.Host}).Hostname()
+		if _, err := netip.ParseAddr(host); err != nil && host != "" && host != "localhost" {
+			http.Error(w, "on loopback this port answers only to localhost or an IP address: use one, or set --status-address", http.StatusMisdirectedRequest)
+			return
+		}
+		next.ServeHTTP(w, r)
 	})
 }

@@ -3,8 +3,10 @@ package status
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -46,9 +48,7 @@ func Build(r state.Reader, from Viewpoint) api.Report {
 			n.Balancer = farm.Status.Balancer.Nodes[node.Name]
 		}
 		if report.Nodes = append(report.Nodes, n); n.Health != api.HealthLost {
-			report.Units.Used += n.Units.Used
-			report.Units.Threshold += n.Units.Threshold
-			report.Units.Capacity += n.Units.Capacity
+			report.Units = report.Units.Plus(n.Units)
 		}
 	}
 	for _, pod := range board.Waiting {
@@ -91,10 +91,18 @@ func describeNode(r state.Reader, node *weights.Node, member *api.Member) api.No
 	}
 	for _, pod := range node.Pods {
 		n.Pods = append(n.Pods, api.PodReport{
-			Namespace: pod.Namespace, Name: pod.Name, Weight: pod.Weight, Ready: lookup.PodReady(pod.Pod), Terminating: pod.DeletionTimestamp != nil,
+			Namespace: pod.Namespace, Name: pod.Name, Workload: workloadName(pod), Weight: pod.Weight,
+			Ready: lookup.PodReady(pod.Pod), Terminating: pod.DeletionTimestamp != nil,
 		})
 	}
 	return n
+}
+
+func workloadName(pod *weights.Pod) string {
+	if pod.Controller == nil {
+		return ""
+	}
+	return strings.TrimSuffix(pod.Controller.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 }
 
 func health(node *corev1.Node) api.Health {

@@ -38,6 +38,25 @@ type Units struct {
 	Capacity  int64 `json:"capacity"`
 }
 
+// Plus adds two sizes.
+func (u Units) Plus(other Units) Units {
+	return Units{Used: u.Used + other.Used, Threshold: u.Threshold + other.Threshold, Capacity: u.Capacity + other.Capacity}
+}
+
+// History is the answer of GET /farm/status/history on the API port, and of GET /status/history on the status port.
+type History struct {
+	Version int `json:"version"`
+	// Samples are oldest first. Each holds until the next.
+	Samples []Sample `json:"samples"`
+}
+
+// Sample is the size of the MCNs that were not lost at one time.
+type Sample struct {
+	Time  metav1.Time `json:"time"`
+	Nodes int         `json:"nodes"`
+	Units
+}
+
 // Health is the state of an MCN in one word.
 type Health string
 
@@ -74,8 +93,10 @@ type NodeReport struct {
 
 // PodReport is one pod on an MCN.
 type PodReport struct {
-	Namespace   string `json:"namespace"`
-	Name        string `json:"name"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Workload is the name of the Deployment or other controller that the pod belongs to.
+	Workload    string `json:"workload,omitempty"`
 	Weight      int64  `json:"weight"`
 	Ready       bool   `json:"ready"`
 	Terminating bool   `json:"terminating,omitempty"`

@@ -51,7 +51,9 @@ type Config struct {
 	OpenAPI, Farm http.Handler
 	// Ready says why this MCN should not be sent traffic, if so.
 	Ready func() error
-	Log   *slog.Logger
+	// Measure, when set, wraps all that Serve serves.
+	Measure func(http.Handler) http.Handler
+	Log     *slog.Logger
 }
 
 // Server is the API of one MCN.
@@ -87,6 +89,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, tlsConfig *tl
 		// A balancer's health check is a failed handshake.
 		ErrorLog: slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
 		HTTP2:    &http.HTTP2Config{MaxReadFrameSize: 64 << 10, SendPingTimeout: time.Minute, WriteByteTimeout: s.stallTimeout},
+	}
+	if s.config.Measure != nil {
+		server.Handler = s.config.Measure(s)
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.ServeTLS(listener, "", "") }()

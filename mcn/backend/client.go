@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,6 +19,9 @@ const callTimeout = 2 * time.Minute
 
 // Client calls one backend. It holds nothing open, and is safe for concurrent use.
 type Client struct {
+	// Observe, when set, is told of each call that its caller did not call off.
+	Observe func(name, operation string, took time.Duration, err error)
+
 	name                  string
 	settings, credentials map[string]string
 	exchange              func(ctx context.Context, request []byte) ([]byte, error)
@@ -67,7 +71,12 @@ func Credentials(r state.Reader, spec *api.Backend) (map[string]string, error) {
 func (c *Client) Call(ctx context.Context, operation string, request, response any) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := c.call(ctx, operation, request, response); err != nil {
+	began := time.Now()
+	err := c.call(ctx, operation, request, response)
+	if c.Observe != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		c.Observe(c.name, operation, time.Since(began), err)
+	}
+	if err != nil {
 		return fmt.Errorf("backend %q: %s: %w", c.name, operation, err)
 	}
 	return nil

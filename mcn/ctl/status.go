@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
@@ -16,6 +18,10 @@ const (
 	barWidth       = 30
 	shownPending   = 10
 	shownDecisions = 8
+
+	statusPath    = "/farm/status"
+	watchPeriod   = time.Second
+	watchPatience = 10 * time.Second
 )
 
 func statusCommand(a *app) *cobra.Command {
@@ -26,18 +32,50 @@ func statusCommand(a *app) *cobra.Command {
 		Args:  argCount(0, 0),
 	}
 	format := outputFlag(cmd)
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep showing it as it changes, until interrupted")
+	cmd.MarkFlagsMutuallyExclusive("watch", "output")
 	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
 		if *format != "" {
-			return a.relay(ctx, *format, "/farm/status")
+			return a.relay(ctx, *format, statusPath)
 		}
 		var report api.Report
-		if err := a.farm.Get(ctx, "/farm/status", &report); err != nil {
+		if err := a.farm.Get(ctx, statusPath, &report); err != nil {
 			return err
 		}
-		a.printStatus(&report)
+		if *watch {
+			a.watchStatus(ctx, report)
+		} else {
+			a.printStatus(&report)
+		}
 		return nil
 	})
 	return cmd
+}
+
+// watchStatus outlasts a farm that does not answer, since that is when it is most watched.
+func (a *app) watchStatus(ctx context.Context, report api.Report) {
+	screen := a.Screen()
+	defer screen.Close()
+	for trouble := ""; ctx.Err() == nil; {
+		timeless := report
+		timeless.Time, timeless.ReportedBy = metav1.Time{}, ""
+		screen.Show(fmt.Sprint(timeless, trouble), func(frame *console.Console) {
+			frame.Printf("%s", trouble)
+			(&app{Console: frame}).printStatus(&report)
+		})
+		select {
+		case <-ctx.Done():
+		case <-time.After(watchPeriod):
+		}
+		var next api.Report
+		limited, cancel := context.WithTimeout(ctx, watchPatience)
+		if err := a.farm.Get(limited, statusPath, &next); err != nil {
+			trouble = fmt.Sprintf("No answer since %s: %s\n\n", report.Time.Local().Format(time.TimeOnly), console.Line(err.Error()))
+		} else {
+			report, trouble = next, ""
+		}
+		cancel()
+	}
 }
 
 // bar draws the units in use against capacity, with the threshold marked.

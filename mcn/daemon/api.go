@@ -31,7 +31,7 @@ func wireAPI(n *node) error {
 	n.peerMux.Handle(podstream.PeerPattern, streams)
 	server := apiserver.New(apiserver.Config{
 		Store: n.store, Auth: auth.Authenticator{Identify: n.identify, Issuer: n.tokens}, Streams: streams, Usage: n.usage,
-		Types: openapi.TypeConverter, OpenAPI: openapi.Handler(), Farm: n.farmMux, Ready: n.ready, Log: n.log,
+		Types: openapi.TypeConverter, OpenAPI: openapi.Handler(), Farm: n.farmMux, Ready: n.ready, Measure: n.metrics.CountRequests, Log: n.log,
 	})
 	// The daemon's own context ends as soon as this MCN is removed, which sends watchers elsewhere while its pods stop.
 	n.run("api", func(context.Context) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/micro-cloud-node/mcn/farm/cloud"
-	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -20,7 +19,7 @@ type farmDisks struct {
 
 func (n *node) openDisks(r state.Reader) (disks.Cloud, error) {
 	farm := lookup.Farm(r)
-	client, err := backend.Open(r, n.config.BackendDir, farm.Spec.Cloud)
+	client, err := n.openBackend(r, farm.Spec.Cloud)
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ func wireKubelet(n *node) error {
 		Withdraw: n.proxy.Withdraw, ResolvConf: n.dns.ResolvConf, DNSDomain: dns.Domain, CA: n.caPEM,
 		DiskDir: filepath.Join(n.config.DataDir, "pods"), MemoryDir: podMemoryDir, SeccompDir: filepath.Join(n.config.DataDir, "seccomp"),
 		MaxLogBytes:  cmp.Or(n.config.Pods.MaxLogSize.value.Value(), defaultMaxLogSize),
-		MaxProcesses: int64(cmp.Or(n.config.Pods.MaxProcesses, defaultMaxProcesses)), Log: n.log,
+		MaxProcesses: int64(cmp.Or(n.config.Pods.MaxProcesses, defaultMaxProcesses)), Started: n.metrics.PodStarted, Log: n.log,
 	})
 	if err != nil {
 		return err

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/micro-cloud-node/mcn/farm/gossip"
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/peer"
@@ -51,7 +49,7 @@ func (n *node) openLedger() error {
 		return err
 	}
 	n.onClose(n.ledger.Close)
-	n.store = store.New(replica, n.ledger)
+	n.store = store.New(replica, n.metrics.TimeWrites(n.ledger))
 	members, err := gossip.Start(gossip.Config{
 		MemberID: n.id, Farm: identity.Farm, Log: n.log, Alone: len(n.ledger.Servers()) == 1,
 		Bind: netip.IPv4Unspecified(), Advertise: netip.AddrPortFrom(n.config.Advertise, api.GossipPort),
@@ -107,19 +105,6 @@ func wireMembership(n *node) error {
 		})
 	})
 	n.run("health", n.announceHealth)
-	n.metrics.MustRegister(
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "mcn_ledger_index", Help: "Index of the last entry in this MCN's copy of the ledger's log."},
-			func() float64 { return float64(n.ledger.Status().Index) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "mcn_ledger_leading", Help: "1 on the MCN that leads the farm, and 0 on the others."},
-			func() float64 {
-				if n.ledger.Leading() == nil {
-					return 0
-				}
-				return 1
-			}),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "mcn_peer_requests_total", Help: "Calls that this MCN has made to others, apart from gossip and the ledger's replication."},
-			func() float64 { return float64(n.roster.Network.RequestsSent()) }),
-	)
 	return nil
 }
 

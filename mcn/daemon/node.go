@@ -12,8 +12,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/roster"
 	"github.com/micro-cloud-node/mcn/farm/trust"
@@ -24,6 +22,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/containerd"
 	"github.com/micro-cloud-node/mcn/mcn/images"
 	"github.com/micro-cloud-node/mcn/mcn/kubelet"
+	"github.com/micro-cloud-node/mcn/mcn/metrics"
 	"github.com/micro-cloud-node/mcn/mcn/podnet"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
@@ -53,7 +52,7 @@ type node struct {
 	apiListener                 net.Listener
 	apiTLS                      *tls.Config
 	identify                    func(*x509.Certificate, state.Reader) (api.User, bool)
-	metrics                     *prometheus.Registry
+	metrics                     *metrics.Metrics
 
 	// What parts offer to later parts.
 
@@ -104,7 +103,7 @@ type node struct {
 func newNode(ctx context.Context, config Config, log *slog.Logger) *node {
 	n := &node{
 		config: config, log: log, identify: trust.Identify,
-		farmMux: http.NewServeMux(), statusMux: http.NewServeMux(), metrics: prometheus.NewRegistry(),
+		farmMux: http.NewServeMux(), statusMux: http.NewServeMux(), metrics: metrics.New(),
 		synced: make(chan struct{}), wired: make(chan struct{}), gates: gates{changed: make(chan struct{}, 1)},
 	}
 	n.ctx, n.stop = context.WithCancelCause(ctx)

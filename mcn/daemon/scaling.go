@@ -6,7 +6,6 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
 	"github.com/micro-cloud-node/mcn/farm/status"
 	"github.com/micro-cloud-node/mcn/mcn/api"
-	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -24,7 +23,7 @@ func wireScaling(n *node) error {
 }
 
 func (n *node) openCloud(r state.Reader, spec *api.Backend) (cloud.Cloud, error) {
-	client, err := backend.Open(r, n.config.BackendDir, spec)
+	client, err := n.openBackend(r, spec)
 	if err != nil {
 		return nil, err
 	}

@@ -4,20 +4,50 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"path/filepath"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/micro-cloud-node/mcn/farm/status"
+	"github.com/micro-cloud-node/mcn/farm/status/page"
+	"github.com/micro-cloud-node/mcn/mcn/metrics"
 )
 
 func wireStatusPort(n *node) error {
-	n.metrics.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
-	n.statusMux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics, promhttp.HandlerOpts{DisableCompression: true}))
+	history := status.OpenHistory(filepath.Join(n.config.DataDir, "history.json"), n.log)
+	n.run("history", func(ctx context.Context) error { return history.Record(ctx, n.store.Replica) })
+	n.run("decisions", func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-n.synced:
+			return n.metrics.CountDecisions(ctx, n.store.Replica)
+		}
+	})
+	n.farmMux.Handle("GET /farm/status/history", history)
+	n.farmMux.HandleFunc("GET /farm/page", page.Serve)
+
+	n.statusMux.Handle("GET /status/history", history)
+	n.statusMux.HandleFunc("GET /{$}", page.Serve)
+	n.statusMux.Handle("GET /metrics", n.metrics.Handler(n.reading))
 	n.statusMux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
 	server := &http.Server{Handler: n.statusMux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	if n.config.StatusAddress.IsLoopback() {
+		server.Handler = status.LocalOnly(n.statusMux)
+	}
 	n.run("status port", func(ctx context.Context) error {
 		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 		return server.Serve(n.statusListener)
 	})
 	return nil
+}
+
+// reading asks no other MCN, so a scrape costs the farm nothing and works without a leader.
+func (n *node) reading() metrics.Reading {
+	ledger := n.ledger.Status()
+	alive, _ := n.roster.Gossip.Watch()
+	return metrics.Reading{
+		Report: status.Build(n.store.View(), status.Viewpoint{NodeName: n.name, LeaderID: ledger.Leader, Now: time.Now()}),
+		Ready:  n.ready() == nil, Leading: n.ledger.Leading() != nil, Term: ledger.Term, Index: ledger.Index,
+		PeerRequests: n.roster.Network.RequestsSent(), Alive: len(alive), Doubt: n.roster.Gossip.Doubt(),
+	}
 }

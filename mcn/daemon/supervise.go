@@ -38,7 +38,9 @@ func (n *node) runNow(name string, loop func(context.Context) error) {
 
 // lead runs a loop whenever this MCN leads. The store that it is given refuses writes once the lead is lost.
 func (n *node) lead(name string, loop func(context.Context, *store.Store) error) {
-	n.leadTerm(name, func(ctx context.Context, term *ledger.Term) error { return loop(ctx, store.New(n.store.Replica, term)) })
+	n.leadTerm(name, func(ctx context.Context, term *ledger.Term) error {
+		return loop(ctx, store.New(n.store.Replica, n.metrics.TimeWrites(term)))
+	})
 }
 
 func (n *node) leadTerm(name string, loop func(context.Context, *ledger.Term) error) {

@@ -68,7 +68,9 @@ type Config struct {
 	SeccompDir         string
 	// MaxLogBytes is for each run of a container, and MaxProcesses for each pod.
 	MaxLogBytes, MaxProcesses int64
-	Log                       *slog.Logger
+	// Started, when set, is told how long each new pod took to start.
+	Started func(time.Duration)
+	Log     *slog.Logger
 }
 
 // syncPatience is how long a booted MCN waits for news from the farm before it trusts its own copy.

@@ -50,6 +50,8 @@ type worker struct {
 	// suspended is true of a pod that is stopped for the machine's shutdown, and has no outcome by that.
 	suspended bool
 	events    []event
+	// arrived is set until a pod that is new to this MCN has started.
+	arrived time.Time
 }
 
 func newWorker(k *Kubelet, pod *corev1.Pod) *worker {
@@ -61,6 +63,9 @@ func newWorker(k *Kubelet, pod *corev1.Pod) *worker {
 	w.record = loadRecord(w.folders.record(), pod)
 	for i, c := range allContainers(pod) {
 		w.runners = append(w.runners, newRunner(w, i, &c))
+	}
+	if pod.Status.StartTime == nil && k.config.Started != nil {
+		w.arrived = time.Now()
 	}
 	w.stopIfTold(nil)
 	if w.lived = make(chan struct{}); k.suspending {
@@ -146,6 +151,10 @@ func (w *worker) edit(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
+	if !w.arrived.IsZero() && w.phase() == corev1.PodRunning {
+		w.k.config.Started(time.Since(w.arrived))
+		w.arrived = time.Time{}
+	}
 	w.changed.fire()
 	w.k.reporter.mark(w)
 }

@@ -1,0 +1,135 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/atomicfile"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/mcn/store"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+const (
+	historySpan = 24 * time.Hour
+	// Samples older than fineSpan are thinned to one a minute.
+	fineSpan     = 10 * time.Minute
+	samplePeriod = 2 * time.Second
+	// sampleShare keeps the sampling of a large, busy farm under a two-hundredth of one core.
+	sampleShare = 200
+	// savePeriod spaces the writes of a busy farm. An idle one has nothing to write.
+	savePeriod = 5 * time.Minute
+)
+
+// History is the farm's size over the last day, as this MCN saw it.
+type History struct {
+	path string
+	log  *slog.Logger
+
+	mu      sync.Mutex
+	samples []api.Sample
+}
+
+// OpenHistory carries on from a file. One that cannot be read costs only the plot, so it is no error.
+func OpenHistory(path string, log *slog.Logger) *History {
+	h := &History{path: path, log: log}
+	var saved api.History
+	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &saved) == nil && saved.Version == api.ReportVersion {
+		h.samples = saved.Samples
+	}
+	return h
+}
+
+// Record samples the farm after each change, until the context ends.
+func (h *History) Record(ctx context.Context, replica *store.Replica) error {
+	var sampled *state.View
+	var unsaved bool
+	savedAt := time.Now()
+	for {
+		view, err := replica.Until(ctx, func(v *state.View) bool {
+			return sampled == nil || v.Differs(sampled, &corev1.Node{}, &corev1.Pod{}, &api.Farm{})
+		})
+		began := time.Now()
+		if err == nil {
+			sampled, unsaved = view, h.add(sample(view, began)) || unsaved
+		}
+		rest := max(samplePeriod, sampleShare*time.Since(began))
+		if unsaved && (err != nil || time.Since(savedAt) > savePeriod) {
+			h.save()
+			unsaved, savedAt = false, began
+		}
+		if err != nil {
+			return nil //nolint:nilerr // the wait fails only when the context ends
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(rest):
+		}
+	}
+}
+
+func sample(r state.Reader, now time.Time) api.Sample {
+	s := api.Sample{Time: metav1.NewTime(now.Truncate(time.Second))}
+	for _, node := range weights.NewBoard(r).Nodes {
+		if !lookup.NodeLost(node.Node) {
+			s.Nodes, s.Units = s.Nodes+1, s.Plus(node.Units())
+		}
+	}
+	return s
+}
+
+// add reports whether the sample is news.
+func (h *History) add(s api.Sample) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// Those from the future were taken by a clock that has since been corrected.
+	past := slices.DeleteFunc(h.samples, func(old api.Sample) bool { return old.Time.After(s.Time.Time) })
+	if h.samples = past; len(past) > 0 && past[len(past)-1].Nodes == s.Nodes && past[len(past)-1].Units == s.Units {
+		return false
+	}
+	h.samples = thin(append(past, s), s.Time.Time)
+	return true
+}
+
+// thin drops each sample that the next one makes needless. A sample holds until the next, so one may be older than the span.
+func thin(samples []api.Sample, now time.Time) []api.Sample {
+	kept := samples[:0]
+	for i, s := range samples[:len(samples)-1] {
+		next := samples[i+1].Time.Time
+		sameMinute := next.Truncate(time.Minute).Equal(s.Time.Truncate(time.Minute))
+		if age := now.Sub(next); age < historySpan && (age < fineSpan || !sameMinute) {
+			kept = append(kept, s)
+		}
+	}
+	return append(kept, samples[len(samples)-1])
+}
+
+func (h *History) snapshot() api.History {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return api.History{Version: api.ReportVersion, Samples: append([]api.Sample{}, h.samples...)}
+}
+
+func (h *History) save() {
+	data, err := json.Marshal(h.snapshot())
+	if err == nil {
+		err = atomicfile.Write(h.path, data, 0o600)
+	}
+	if err != nil {
+		h.log.Warn("cannot save the status page's history", "error", err)
+	}
+}
+
+// ServeHTTP answers with the samples.
+func (h *History) ServeHTTP(w http.ResponseWriter, _ *http.Request) { respond(w, h.snapshot()) }
