@@ -1,0 +1,72 @@
+# Prometheus rules for one farm. They expect each MCN's port 8680 to be scraped by a job named mcn.
+# Every MCN exports the farm-wide figures, so these are reduced to one alert for each job.
+groups:
+  - name: mcn
+    rules:
+      - alert: MCNFarmUnreachable
+        expr: absent(up{job="mcn"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No MCN can be scraped.
+      - alert: MCNNoLeader
+        expr: max by (job) (mcn_ledger_has_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The farm has no leader. Pods run on, but writes, placement and scaling wait. Run mcnctl status.
+      - alert: MCNLeaderKeepsChanging
+        expr: max by (job) (changes(mcn_ledger_term[30m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: The lead has moved more than five times in half an hour. Check the network and the voters' disks.
+      - alert: MCNNotReady
+        expr: mcn_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot take pods. Run mcnctl doctor on it."
+      - alert: MCNLost
+        expr: max by (job) (mcn_farm_nodes{health="Lost"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An MCN is silent and has not been removed. Its stateful pods wait for it.
+      - alert: MCNPodsPending
+        expr: max by (job) (mcn_farm_longest_pending_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A pod has had no MCN for 15 minutes. mcnctl status says why.
+      - alert: MCNFarmFull
+        expr: |
+          max by (job) (mcn_farm_units_used / mcn_farm_units_threshold) > 0.9
+          and max by (job) (sum by (job, instance) (mcn_farm_nodes)) >= max by (job) (mcn_farm_max_nodes)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The farm has all the MCNs that maxNodes allows, and is near its threshold.
+      - alert: MCNBackendFailing
+        expr: |
+          sum by (job, backend, operation) (rate(mcn_backend_calls_total{result!="OK"}[15m]))
+          / sum by (job, backend, operation) (rate(mcn_backend_calls_total[15m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most {{ $labels.operation }} calls to {{ $labels.backend }} fail. mcnctl status has the error."
+      - alert: MCNLaunchesAbandoned
+        expr: max by (job) (increase(mcn_scaling_decisions_total{action="Abandon"}[1h])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: The farm has given up on three machines in an hour. mcnctl status has the reasons.
+      - alert: MCNAPIErrors
+        expr: sum by (job) (rate(mcn_api_requests_total{code=~"5.."}[10m])) / sum by (job) (rate(mcn_api_requests_total[10m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of API requests fail on the server's side.
+      - alert: MCNLedgerSlow
+        expr: histogram_quantile(0.9, sum by (job, le) (rate(mcn_ledger_write_seconds_bucket[10m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes take over a second. Check the voters' disks and the network between them.
