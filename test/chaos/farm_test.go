@@ -69,7 +69,8 @@ func newFarm(t *testing.T, size int) *farm {
 	harness.Must(t, err)
 	var kubeconfig string
 	harness.Eventually(t, "the first MCN", func() (err error) {
-		kubeconfig, err = founder.Run(t.Context(), "sh", "-c", "mcnctl kubeconfig --server "+founder.Address().String()+" 2>/dev/null")
+		// The founder's own credentials would end with its machine.
+		kubeconfig, err = founder.Run(t.Context(), "sh", "-c", "mcnctl kubeconfig issue chaos --role admin --server "+founder.Address().String()+" 2>/dev/null")
 		return err
 	})
 	path := filepath.Join(t.TempDir(), "kubeconfig")

@@ -132,14 +132,16 @@ func losePackets(n *nemesis) (string, func()) {
 
 // between matches the packets from some machines to others.
 func between(from, to []*lab.Host) string {
-	set := func(hosts []*lab.Host) string {
-		var addresses []string
-		for _, host := range hosts {
-			addresses = append(addresses, host.Address().String())
-		}
-		return "{" + strings.Join(addresses, ", ") + "}"
+	return "ip saddr " + addresses(from) + " ip daddr " + addresses(to)
+}
+
+// addresses returns a set for nftables.
+func addresses(hosts []*lab.Host) string {
+	var all []string
+	for _, host := range hosts {
+		all = append(all, host.Address().String())
 	}
-	return "ip saddr " + set(from) + " ip daddr " + set(to)
+	return "{" + strings.Join(all, ", ") + "}"
 }
 
 // drop loses packets on the lab's bridge, where the machines cannot tell. Clients, cloud and balancer still reach them all.

@@ -51,3 +51,34 @@ func TestALostMajorityIsRecoveredOnlyWithTheCloudsProof(t *testing.T) {
 		harness.Must(t, check)
 	}
 }
+
+// Three of five go at once, while one survivor's copy is behind and a sixth machine is on its way.
+func TestLongALostMajorityIsRecoveredFromTheNewestCopy(t *testing.T) {
+	t.Parallel()
+	f := newFarm(t, 5)
+	hosts, leader := f.lab.Hosts(), f.leader()
+	// Of equal copies the oldest member's is taken, so an older one is made to lag.
+	others := slices.DeleteFunc(slices.Clone(hosts), func(h *lab.Host) bool { return h == leader })
+	behind, newest, lost := others[:1], others[1], append(others[2:], leader)
+	strangers := "ip saddr != " + addresses(hosts) + " ip daddr " + addresses(hosts)
+	heal := f.drop(strangers)
+	f.patch(nodeSetPath, `{"spec": {"min": 6}}`)
+	harness.Eventually(t, "a launch", func() error { return harness.Expect(len(f.lab.Hosts()) == 6, "there is none") })
+	coming := f.lab.Hosts()[5]
+	f.drop(between(hosts, behind))
+	f.write(request{http.MethodPost, configMaps, "application/json", configMap("last", "", "")})
+	harness.Eventually(t, "the write to reach "+newest.Name(), func() error { return f.get(newest, configMaps+"/last", &struct{}{}) })
+
+	for _, host := range lost {
+		f.destroy(host)
+	}
+	heal()
+	harness.Eventually(t, "the recovery", func() error { return f.checkEpoch(1) })
+	f.patch(configMaps+"/last", `{"data": {"value": "kept"}}`)
+	harness.Eventually(t, coming.Name()+" to join", func() error { return f.get(coming, configMaps+"/last", &struct{}{}) })
+	f.patch(nodeSetPath, `{"spec": {"min": 5}}`)
+	f.converge()
+	for _, check := range []error{f.checkEpoch(1), f.app.checkNothingRanTwice(), f.checkNoCrash()} {
+		harness.Must(t, check)
+	}
+}

@@ -96,6 +96,15 @@ func TestSurvivalOfWrongAndJumpingClocks(t *testing.T) {
 		t.Errorf("the events are\n%s", events)
 	}
 
+	// It was switched off for longer than a certificate usually lasts.
+	founder.PowerCut(t)
+	harness.Must(t, founder.Machine.Boot())
+	clockShift(t, founder, 30*year)
+	founder.Daemon = founder.Background(t, mcnd)
+	founder.AwaitReady(t)
+	c.Kubectl(t, "create", "configmap", "decades-later")
+	clockShift(t, founder, 0)
+
 	late := boot("h2", -20*year-time.Hour, f.JoinFlags(t)...)
 	boot("h3", 0, f.JoinFlags(t)...)
 	awaitSkewed("h2: its clock is 7300 days behind the farm's")
