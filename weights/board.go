@@ -52,6 +52,8 @@ type Node struct {
 	index   int
 	maxPods int
 	tainted bool
+	// auxiliary is true of an MCN that takes only auxiliary pods.
+	auxiliary bool
 }
 
 // Pod is a pod on a Board, or one that is to be placed there.
@@ -179,7 +181,7 @@ func (b *Board) Node(name string) *Node { return b.byName[name] }
 func (b *Board) AddNode(node *corev1.Node) *Node {
 	n := &Node{
 		Node: node, Gauge: MeasureNode(b.spec, node), index: len(b.Nodes), maxPods: math.MaxInt, tainted: len(node.Spec.Taints) > 0,
-		Ready: lookup.NodeReady(node), Leaving: Leaving(node), board: b,
+		Ready: lookup.NodeReady(node), Leaving: Leaving(node), board: b, auxiliary: AuxiliaryNode(node),
 	}
 	if pods, limited := node.Status.Capacity[corev1.ResourcePods]; limited {
 		n.maxPods = int(pods.Value())
@@ -236,7 +238,7 @@ func (n *Node) Open() bool { return n.Ready && !n.Leaving && !n.Spec.Unschedulab
 
 // GeneralPurpose reports whether an MCN takes pods that tolerate nothing.
 func (n *Node) GeneralPurpose() bool {
-	return n.Open() && Untolerated(nil, n.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == nil
+	return n.Open() && !n.auxiliary && Untolerated(nil, n.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == nil
 }
 
 // Full reports whether an MCN has reached its threshold, or its limit of pods.

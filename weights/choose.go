@@ -9,7 +9,7 @@ import (
 // rank orders the MCNs that have room for a pod. The first field that differs decides, and lower is better.
 type rank struct {
 	overThreshold bool
-	// shunned counts untolerated PreferNoSchedule taints.
+	// shunned counts untolerated PreferNoSchedule taints, and one more for an auxiliary pod on an ordinary MCN.
 	shunned int64
 	// away and shortfall are those of volumeRank.
 	away int64
@@ -93,6 +93,9 @@ func (c *choice) rank(n *Node) (r rank, room bool) {
 	}
 	if n.tainted {
 		r.shunned = p.shunned(n)
+	}
+	if p.Auxiliary() && !n.auxiliary {
+		r.shunned++
 	}
 	if p.parsed().claimed {
 		r.away, r.shortfall = p.volumeRank(n)

@@ -21,6 +21,7 @@ const (
 	causeCordoned
 	causeSelector
 	causeTaint
+	causeAuxiliary
 	causeDevice
 	causeTooSmall
 	causeUnits
@@ -56,6 +57,8 @@ func (r refusal) String() string {
 		return "no match for the pod's node selector or affinity"
 	case causeTaint:
 		return "untolerated taint " + r.name
+	case causeAuxiliary:
+		return "only for auxiliary pods"
 	case causeDevice:
 		return "insufficient " + r.name
 	case causeTooSmall:
@@ -120,7 +123,7 @@ func (p *Pod) standingRefusal(n *Node) refusal {
 			return r
 		}
 	}
-	chosen, tolerations := p.Pinned != "", p.Spec.Tolerations
+	chosen, tolerations := p.Pinned != "", p.parsed().tolerations
 	moored := n.Leaving && p.moored(n)
 	if moored {
 		tolerations = slices.Concat(tolerations, drainTolerations)
@@ -134,6 +137,8 @@ func (p *Pod) standingRefusal(n *Node) refusal {
 		return refusal{cause: causeCordoned}
 	case !selects(p.parsed().required, n.Node):
 		return refusal{cause: causeSelector}
+	case n.auxiliary && !p.Auxiliary():
+		return refusal{cause: causeAuxiliary}
 	}
 	taint := Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoExecute)
 	if taint == nil && !chosen {

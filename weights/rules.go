@@ -24,6 +24,9 @@ type rules struct {
 	terms   []term
 	// claimed is true of a pod with a persistent volume.
 	claimed bool
+	// tolerations include those that the pod's requests imply.
+	tolerations []corev1.Toleration
+	auxiliary   bool
 }
 
 type device struct {
@@ -40,6 +43,7 @@ func (p *Pod) parsed() *rules {
 		terms:    termsOf(p.Pod),
 		claimed:  lookup.UsesClaims(&p.Spec) || p.Cargo != nil,
 	}
+	p.rules.tolerations, p.rules.auxiliary = p.Spec.Tolerations, AuxiliaryPod(p.Namespace, p.Annotations)
 	if a := p.Spec.Affinity; a != nil && a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 		// Preferences that cannot be parsed are no preferences.
 		p.rules.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
@@ -54,7 +58,7 @@ func (p *Pod) parsed() *rules {
 		}
 	}
 	if wantsDevices {
-		p.rules.devices = devicesOf(p.Pod)
+		p.rules.devices, p.rules.tolerations = devicesOf(p.Pod), Tolerations(&p.Spec)
 	}
 	return p.rules
 }
@@ -103,7 +107,7 @@ func Alike(a, b *Pod) bool {
 	return !a.parsed().claimed && !b.parsed().claimed && stickAlike(a, b) &&
 		a.Workload() == b.Workload() && a.Demand == b.Demand && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
 		a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector) &&
-		slices.Equal(a.parsed().ports, b.parsed().ports) && slices.Equal(a.parsed().devices, b.parsed().devices) &&
+		slices.Equal(a.parsed().ports, b.parsed().ports) && slices.Equal(a.parsed().devices, b.parsed().devices) && a.Auxiliary() == b.Auxiliary() &&
 		reflect.DeepEqual(a.Spec.Affinity, b.Spec.Affinity) && reflect.DeepEqual(a.Spec.Tolerations, b.Spec.Tolerations) &&
 		reflect.DeepEqual(a.Spec.TopologySpreadConstraints, b.Spec.TopologySpreadConstraints)
 }

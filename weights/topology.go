@@ -114,7 +114,7 @@ func countsForSpread(p *Pod, c *corev1.TopologySpreadConstraint, n *Node) bool {
 		return false
 	}
 	return c.NodeTaintsPolicy == nil || *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyIgnore ||
-		Untolerated(p.Spec.Tolerations, n.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == nil
+		Untolerated(p.parsed().tolerations, n.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == nil
 }
 
 func (s *surroundings) refusal(n *Node) refusal {

@@ -147,9 +147,19 @@ func (p *pass) addMachine(name string, spec *api.MachineSpec, s *set) *weights.N
 // arrive adds a launched machine, which takes what homeless pods it can. Machines come one
 // after another, so each fills up before the next is there to spread replicas over.
 func (p *pass) arrive(name string, spec *api.MachineSpec, s *set) {
-	node := p.addMachine(name, spec, s)
+	p.fill(p.addMachine(name, spec, s), p.homeless)
+	p.homeless = slices.DeleteFunc(p.homeless, func(pod *weights.Pod) bool {
+		if pod.Node != nil {
+			p.outlook[pod] = outlookLaunching
+		}
+		return pod.Node != nil
+	})
+}
+
+// fill gives a new MCN those of the pods that it takes.
+func (p *pass) fill(node *weights.Node, pods []*weights.Pod) {
 	var social []*weights.Pod
-	for _, pod := range p.homeless {
+	for _, pod := range pods {
 		if node.Used >= node.Capacity {
 			break
 		}
@@ -160,12 +170,6 @@ func (p *pass) arrive(name string, spec *api.MachineSpec, s *set) {
 		}
 	}
 	p.board.Place(social)
-	p.homeless = slices.DeleteFunc(p.homeless, func(pod *weights.Pod) bool {
-		if pod.Node != nil {
-			p.outlook[pod] = outlookLaunching
-		}
-		return pod.Node != nil
-	})
 }
 
 // probe shows a new, empty machine of a set to a question, and takes it away again.

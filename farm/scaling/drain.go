@@ -52,11 +52,17 @@ func (p *pass) reconsiderDrains() (cancelled bool) {
 }
 
 func (p *pass) neededAgain(m *machine) string {
+	if m.status.DrainCause == api.DrainInterruption {
+		return ""
+	}
 	if reason := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.pods), p.volumeAnchor(m.node, m.status.DrainCause.Commanded())); reason != "" {
 		return reason
 	}
-	if surplus(m.set) >= 0 {
+	if surplus(m.set) >= 0 || (m.set.successor != "" && m.status.DrainCause != api.DrainSpare) {
 		return ""
+	}
+	if m.status.DrainCause == api.DrainMigration {
+		return "its NodeSet's migration was cancelled"
 	}
 	if m.set.size.staying-m.set.size.lost < m.set.min {
 		return "its NodeSet is below its minimum"
@@ -120,12 +126,11 @@ func (p *pass) drainStep(m *machine) (waitsFor string) {
 		}
 		stopping = stopping || !pod.Daemon()
 	}
-	if _, excluded := m.node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
+	if p.last(m) != "" {
+		return "it waits for another MCN to be ready"
+	}
+	if p.exclude(m.node) {
 		m.status.Excluded = true
-		editNode(p.d, m.node.Name, "its pods have been replaced", func(node *corev1.Node) bool {
-			metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
-			return true
-		})
 		return "it is being taken out of the balancer"
 	}
 	switch image := p.soleImage(m); {
@@ -137,6 +142,18 @@ func (p *pass) drainStep(m *machine) (waitsFor string) {
 		return "it waits for another MCN to copy the image " + image
 	}
 	return ""
+}
+
+// exclude takes an MCN out of the balancer, and reports whether it was still in.
+func (p *pass) exclude(n *weights.Node) bool {
+	if _, excluded := n.Labels[corev1.LabelNodeExcludeBalancers]; excluded {
+		return false
+	}
+	editNode(p.d, n.Name, "its pods have been replaced", func(node *corev1.Node) bool {
+		metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
+		return true
+	})
+	return true
 }
 
 func (p *pass) deleteNode(m *machine) {

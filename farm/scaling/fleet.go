@@ -20,8 +20,10 @@ type fleet struct {
 	sets []*set
 	// machines are in order of age, oldest first.
 	machines []*machine
-	members  map[string]*api.Member
-	size     headcount
+	// adopted are the MCNs that the farm did not launch.
+	adopted []*weights.Node
+	members map[string]*api.Member
+	size    headcount
 }
 
 // headcount is the size of a NodeSet or of the farm.
@@ -30,6 +32,8 @@ type headcount struct {
 	held int32
 	// staying leaves out those that are on their way out, and lost counts the silent ones among the rest.
 	staying, lost int32
+	// doomed are the held machines that the cloud is about to take back. A set's max leaves room for their replacements.
+	doomed int32
 }
 
 type machine struct {
@@ -53,7 +57,7 @@ func (p *pass) loadFleet() {
 	}
 	launched := map[*weights.Node]bool{}
 	for _, stored := range state.List[*api.Machine](p.d, "") {
-		m := &machine{Machine: stored, status: stored.Status, set: p.setNamed(stored.Spec.NodeSet), member: p.members[stored.Status.MemberID]}
+		m := &machine{Machine: stored, status: stored.Status, set: p.setOf(stored), member: p.members[stored.Status.MemberID]}
 		if m.member != nil {
 			m.node = p.board.Node(m.member.Spec.NodeName)
 		}
@@ -62,15 +66,29 @@ func (p *pass) loadFleet() {
 		}
 		p.machines = append(p.machines, m)
 		p.count(m.set, m.node, m.status.Phase == api.MachineLaunching || (m.status.Phase == api.MachineRunning && m.node != nil))
+		if m.status.DrainCause == api.DrainInterruption {
+			p.resize(m.set, func(size *headcount) { size.doomed++ })
+		}
 	}
 	for _, node := range p.board.Nodes {
 		if !launched[node] {
-			p.count(p.setNamed(node.Labels[api.LabelNodeSet]), node, true)
+			p.countAdopted(node)
 		}
 	}
 	slices.SortStableFunc(p.machines, func(a, b *machine) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), slices.Index(p.sets, a.set)-slices.Index(p.sets, b.set))
 	})
+}
+
+func (p *pass) countAdopted(node *weights.Node) {
+	s, interrupted := p.setNamed(lookup.NodeSetOf(node.Node)), lookup.NodeInterrupted(node.Node)
+	p.adopted = append(p.adopted, node)
+	if p.count(s, node, !interrupted); interrupted {
+		p.resize(s, func(size *headcount) { size.doomed++ })
+	}
+	if s != nil {
+		s.adopted++
+	}
 }
 
 // count adds a machine to the sizes of its set, which may be nil, and of the farm.

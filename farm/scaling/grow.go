@@ -28,7 +28,7 @@ func (p *pass) grow() {
 		}
 		if hopeless != nil && weights.Alike(pod, hopeless) {
 			p.outlook[pod] = p.outlook[hopeless]
-		} else if s := p.cheapest(func(s *set) bool { return p.takes(s, pod) }); s != nil {
+		} else if s := p.setFor(pod); s != nil {
 			p.launch(s, p.launchReason(s, pod))
 		} else {
 			hopeless, p.outlook[pod] = pod, p.whyNoLaunch(pod)
@@ -41,10 +41,20 @@ func (p *pass) grow() {
 	}
 }
 
+// setFor returns the set to grow for a pod, or nil.
+func (p *pass) setFor(pod *weights.Pod) *set {
+	if pod.Auxiliary() {
+		if s := p.cheapest(func(s *set) bool { return s.Spec.Auxiliary && p.takes(s, pod) }); s != nil {
+			return s
+		}
+	}
+	return p.cheapest(func(s *set) bool { return p.takes(s, pod) })
+}
+
 // cheapest returns the cheapest set that suits and can launch now, or nil.
 func (p *pass) cheapest(suits func(*set) bool) *set {
 	for _, s := range p.sets {
-		if p.obstacle(s) == "" && suits(s) {
+		if p.demandObstacle(s) == "" && suits(s) {
 			return s
 		}
 	}
@@ -57,9 +67,9 @@ func (p *pass) takes(s *set, pod *weights.Pod) (fits bool) {
 	return fits
 }
 
-// hasRoom reports whether the DaemonSets leave anything of a new machine of the set.
+// hasRoom reports whether a new machine of the set is general-purpose, and the DaemonSets leave anything of it.
 func (p *pass) hasRoom(s *set) (room bool) {
-	p.probe(s, func(node *weights.Node) { room = !node.Full() })
+	p.probe(s, func(node *weights.Node) { room = node.GeneralPurpose() && !node.Full() })
 	return room
 }
 
@@ -135,7 +145,7 @@ func (p *pass) whyNotIn(s *set, pod *weights.Pod) (phrase string, tooHeavy bool)
 		if tooHeavy = weight > room; tooHeavy {
 			phrase = fmt.Sprintf("a %s has room for %s, not %d", s.status.Offering.InstanceType, weights.Count(room, "unit"), weight)
 		} else if phrase = p.board.Refusal(pod, node); phrase == "" {
-			phrase = p.obstacle(s)
+			phrase = p.demandObstacle(s)
 		}
 	})
 	return phrase, tooHeavy

@@ -2,9 +2,6 @@ package scaling
 
 import (
 	"cmp"
-	"fmt"
-	"math"
-	"runtime"
 	"slices"
 
 	"github.com/micro-cloud-node/mcn/farm/cloud"
@@ -28,7 +25,7 @@ func Offered(d *state.Draft, cloudName string, offerings []cloud.Offering, failu
 		offering := api.Offering{InstanceType: set.Spec.Template.Metadata.Labels[api.LabelInstanceType]}
 		switch {
 		case failure == nil:
-			offering = chooseOffering(offerings, offering.InstanceType)
+			offering = chooseOffering(offerings, wishOf(set.Spec.Template.Metadata.Labels), old.InstanceType)
 		case old.Cloud == cloudName && old.Unavailable == "":
 			continue
 		default:
@@ -44,19 +41,4 @@ func Offered(d *state.Draft, cloudName string, offerings []cloud.Offering, failu
 		set.Status.Offering = &offering
 		d.Put(set, "the cloud described its type of machine")
 	}
-}
-
-func chooseOffering(offerings []cloud.Offering, instanceType string) api.Offering {
-	for _, o := range offerings {
-		if o.Type == instanceType || (instanceType == "" && (o.Default || len(offerings) == 1)) {
-			return api.Offering{
-				InstanceType: o.Type, MilliCPU: o.MilliCPU, MemoryBytes: o.MemoryBytes,
-				Arch: cmp.Or(o.Arch, runtime.GOARCH), HourlyMicros: int64(math.Round(o.HourlyPrice * 1e6)),
-			}
-		}
-	}
-	if instanceType == "" {
-		return api.Offering{Unavailable: "the cloud has no default type of machine, so the template needs the label " + api.LabelInstanceType}
-	}
-	return api.Offering{InstanceType: instanceType, Unavailable: fmt.Sprintf("the cloud has no machine of type %s", instanceType)}
 }

@@ -18,6 +18,7 @@ import (
 func Planners() []state.Planner {
 	return []state.Planner{
 		{Name: "org", Plan: planOrg},
+		{Name: "marks", Plan: planMarks},
 		{Name: "units", Plan: planUnits},
 		{Name: "filling", Plan: planFilling, Last: true},
 		{Name: "placement", Plan: new(placer).plan, Last: true},
@@ -52,9 +53,10 @@ func planScaling(d *state.Draft) {
 	refusals := explainWaiting(p.board)
 	p.loadFleet()
 	defer p.save()
-	if p.tendMachines() {
+	if p.tendMachines() || p.heedNotices() {
 		return
 	}
+	p.expectGPUs()
 	p.lookAhead()
 	if p.reconsiderDrains() {
 		return
@@ -62,10 +64,12 @@ func planScaling(d *state.Draft) {
 	p.settleFamilies()
 	p.grow()
 	p.startClearances()
-	if p.shrink() {
+	if p.migrate() || p.shrink() {
 		return
 	}
 	p.advanceDrains()
+	p.shieldTraffic()
+	p.countUnbought()
 	p.reportWaiting(refusals)
 	p.reportSets()
 }

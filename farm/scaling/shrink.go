@@ -186,8 +186,14 @@ func (p *pass) last(m *machine) string {
 // tryWithout empties an MCN on the board and takes it off the headcounts. If
 // the farm cannot do without it, it puts all back and says what keeps the MCN.
 func (p *pass) tryWithout(m *machine) (keep string) {
-	if s := m.set; s != nil && s.size.staying-s.size.lost <= s.min {
+	switch s := m.set; {
+	case s == nil:
+	case s.successor != "":
+		return cmp.Or(p.anchor(m.node.Pods), p.volumeAnchor(m.node, true), "it waits for its turn to move to NodeSet "+s.successor)
+	case s.size.staying-s.size.lost <= s.min:
 		return fmt.Sprintf("NodeSet %s must have %s", s.Name, weights.Count(s.min, "machine"))
+	case s.inheriting != "":
+		return "its NodeSet is taking the work of NodeSet " + s.inheriting
 	}
 	if keep = p.last(m); keep != "" {
 		return keep
@@ -202,7 +208,7 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	wasLeaving := m.node.Leaving
 	m.node.Leaving = true
 	p.resize(m.set, func(size *headcount) { size.staying-- })
-	if keep = p.rehouse(moved); keep != "" {
+	if keep = p.rehouse(m, moved); keep != "" {
 		m.node.Leaving = wasLeaving
 		p.resize(m.set, func(size *headcount) { size.staying++ })
 		for _, pod := range moved {
@@ -214,12 +220,14 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	return keep
 }
 
-func (p *pass) rehouse(moved []*weights.Pod) (keep string) {
+func (p *pass) rehouse(m *machine, moved []*weights.Pod) (keep string) {
 	weights.SortPods(moved)
 	if left := p.board.Place(moved); len(left) > 0 {
 		return noRoomFor(left[0])
 	}
-	if slices.ContainsFunc(p.sets, func(s *set) bool { return p.wantsAnother(s) != "" }) {
+	// Pods that wait for a set which buys nothing may wait for ever, and keep only that set's MCNs.
+	counts := func(s *set) bool { return s == m.set || (s.Spec.Launches() && s.successor == "" && s.barren == "") }
+	if slices.ContainsFunc(p.sets, func(s *set) bool { return counts(s) && p.wantsAnother(s) != "" }) {
 		return "without it the farm would launch another"
 	}
 	return ""

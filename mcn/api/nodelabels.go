@@ -42,6 +42,8 @@ const (
 	AnnotationAuxiliary = "mcn.io/auxiliary"
 	// AnnotationInterrupted marks a Node whose machine the cloud is about to take back. Its value is for people.
 	AnnotationInterrupted = "mcn.io/interrupted"
+	// AnnotationGPUsSeen marks a Node that has or should have GPUs. It is tainted once, so an operator can take that off for good.
+	AnnotationGPUsSeen = "mcn.io/gpus-seen"
 	// AnnotationMigrateTo, on a NodeSet, names the set that is to take its work. While it stands, the set grows no more.
 	AnnotationMigrateTo = "mcn.io/migrate-to"
 	// ResourceGPU is what pods ask for, and the key of the taint that keeps other pods off a machine with GPUs.

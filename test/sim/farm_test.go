@@ -30,6 +30,7 @@ var offerings = []cloud.Offering{
 	{Type: "medium", MilliCPU: 2000, MemoryBytes: 4 << 30, HourlyPrice: 2},
 	{Type: "large", MilliCPU: 4000, MemoryBytes: 8 << 30, HourlyPrice: 4},
 	{Type: "large-spot", MilliCPU: 4000, MemoryBytes: 8 << 30, HourlyPrice: 0.5},
+	{Type: "gpu", MilliCPU: 2000, MemoryBytes: 4 << 30, HourlyPrice: 9, GPUs: 2, GPUType: "nvidia-t4"},
 }
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)

@@ -102,6 +102,10 @@ func checkNodeRules(before *state.View, node *corev1.Node, pod *corev1.Pod) erro
 	}
 	for _, taint := range old.Spec.Taints {
 		tolerated := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == taint.Key })
+		if taint.Key == string(api.ResourceGPU) {
+			_, asks := pod.Spec.Containers[0].Resources.Limits[api.ResourceGPU]
+			tolerated = tolerated || asks
+		}
 		if taint.Key != api.TaintDraining && taint.Effect != corev1.TaintEffectPreferNoSchedule && !tolerated {
 			return fmt.Errorf("it does not tolerate %s", taint.Key)
 		}
@@ -177,7 +181,11 @@ func checkRetirements(before, after *state.View) error {
 		if later != nil && !starts {
 			continue
 		}
-		if lookup.MemberOfNode(before, node.Name).Spec.Machine == "" {
+		if starts && lookup.NodeInterrupted(node) {
+			continue
+		}
+		set := state.Get[*api.NodeSet](before, "", lookup.NodeSetOf(node))
+		if migrates := starts && set != nil && set.Annotations[api.AnnotationMigrateTo] != ""; !migrates && lookup.MemberOfNode(before, node.Name).Spec.Machine == "" {
 			return fmt.Errorf("%s was joined by hand, and the farm retires it", node.Name)
 		}
 		if balancer := lookup.Farm(before).Status.Balancer.Nodes[node.Name]; later == nil && balancer != api.BalancerDetached {
@@ -209,14 +217,16 @@ func checkLimits(before, after *state.View) error {
 		}
 	}
 	for _, m := range machines {
-		bySet[m.Spec.NodeSet]++
+		if m.Status.DrainCause != api.DrainInterruption {
+			bySet[m.Spec.NodeSet]++
+		}
 	}
 	for _, m := range machines {
 		if state.Get[*api.Machine](before, "", m.Name) != nil {
 			continue
 		}
-		most := state.Get[*api.NodeSet](after, "", m.Spec.NodeSet).Spec.Max
-		if spec.Paused || total > int(*spec.MaxNodes) || (most != nil && bySet[m.Spec.NodeSet] > *most) {
+		set := state.Get[*api.NodeSet](after, "", m.Spec.NodeSet).Spec
+		if most := set.Max; spec.Paused || !set.Launches() || total > int(*spec.MaxNodes) || (most != nil && bySet[m.Spec.NodeSet] > *most) {
 			return fmt.Errorf("%s was launched while paused or past a limit: the farm has %d machines, and its set %d", m.Name, total, bySet[m.Spec.NodeSet])
 		}
 	}

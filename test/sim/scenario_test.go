@@ -126,7 +126,9 @@ func (s *scenario) disturb(verb, name, argument string) {
 			}, "test")
 		})
 	default:
-		s.t.Fatalf("unknown command %q", verb)
+		if !s.playNodeSets(verb, name, argument) {
+			s.t.Fatalf("unknown command %q", verb)
+		}
 	}
 }
 

@@ -24,7 +24,9 @@ func Farm() []Column[*api.Farm] {
 // NodeSet shows its size and limits.
 func NodeSet() []Column[*api.NodeSet] {
 	return table(
-		text("Type", func(s *api.NodeSet) string { return orNone(s.Spec.Template.Metadata.Labels[api.LabelInstanceType]) }),
+		text("Type", func(s *api.NodeSet) string {
+			return orNone(cmp.Or(s.Spec.Template.Metadata.Labels[api.LabelInstanceType], valueOf(s.Status.Offering).InstanceType))
+		}),
 		number("Desired", func(s *api.NodeSet) int32 { return s.Status.Desired }),
 		number("Ready", func(s *api.NodeSet) int32 { return s.Status.Ready }),
 		text("Min", func(s *api.NodeSet) string { return shown(s.Spec.Min, none) }),

@@ -37,12 +37,13 @@ func Node(node *corev1.Node) []string {
 	return w
 }
 
-// NodeSet warns of the labels by which the farm does not yet choose a machine.
+// NodeSet warns of the labels that would choose a type of machine, in a template that names one.
 func NodeSet(set *api.NodeSet) []string {
 	var w warnings
-	for _, key := range slices.Sorted(maps.Keys(set.Spec.Template.Metadata.Labels)) {
-		if strings.HasPrefix(key, "kubernetes.io/") && key != api.LabelInstanceType {
-			w.add(templatePath.Child("metadata", "labels").Key(key), "is passed to the cloud as a plain label: only "+api.LabelInstanceType+" chooses the machine")
+	labels := set.Spec.Template.Metadata.Labels
+	for _, key := range []string{api.LabelVCPU, api.LabelMemory} {
+		if labels[key] != "" && labels[api.LabelInstanceType] != "" {
+			w.add(templatePath.Child("metadata", "labels").Key(key), "is only a label on the Nodes, because "+api.LabelInstanceType+" decides their size")
 		}
 	}
 	return w

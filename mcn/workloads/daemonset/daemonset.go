@@ -80,7 +80,7 @@ func (f *fleet) hash() string { return f.history.Latest.Labels[appsv1.Controller
 func (f *fleet) survey(nodes []*corev1.Node, pods []*corev1.Pod) {
 	byName := map[string]*post{}
 	for _, node := range nodes {
-		if selected, wanted := belongs(&f.set.Spec.Template.Spec, node); selected {
+		if selected, wanted := belongs(f.set, node); selected {
 			byName[node.Name] = &post{node: node, wanted: wanted}
 			f.posts = append(f.posts, byName[node.Name])
 		}

@@ -3,6 +3,7 @@ package daemonset
 import (
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,14 +22,18 @@ var standingTolerations = []corev1.Toleration{
 }
 
 // belongs reports whether a daemon may stay on a Node, and whether it is to be started there.
-func belongs(spec *corev1.PodSpec, node *corev1.Node) (selected, wanted bool) {
+func belongs(set *appsv1.DaemonSet, node *corev1.Node) (selected, wanted bool) {
+	spec := &set.Spec.Template.Spec
 	if (spec.NodeName != "" && spec.NodeName != node.Name) || !weights.Selects(spec, node) {
 		return false, false
+	}
+	if weights.AuxiliaryNode(node) && !weights.AuxiliaryPod(set.Namespace, set.Spec.Template.Annotations) {
+		return true, false
 	}
 	if len(node.Spec.Taints) == 0 {
 		return true, true
 	}
-	taint := weights.Untolerated(slices.Concat(spec.Tolerations, standingTolerations), node.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+	taint := weights.Untolerated(slices.Concat(weights.Tolerations(spec), standingTolerations), node.Spec.Taints, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
 	return true, taint == nil && !lookup.NodeDraining(node)
 }
 

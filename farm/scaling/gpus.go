@@ -1,0 +1,50 @@
+package scaling
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
+)
+
+// driverPatience is how long after it joins a machine may take to report its GPUs, as when it installs their driver at first boot.
+const driverPatience = 15 * time.Minute
+
+func offeredGPUs(status *api.NodeSetStatus) int64 {
+	if status.Offering == nil {
+		return 0
+	}
+	return status.Offering.AcceleratorCount
+}
+
+func reportedGPUs(node *corev1.Node) int64 {
+	count := node.Status.Capacity[api.ResourceGPU]
+	return count.Value()
+}
+
+// expectGPUs counts on the GPUs of machines that have joined and not yet reported them, so that their pods buy
+// no second machine. Where none of a set's machines ever does, more of the same would be no use either.
+func (p *pass) expectGPUs() {
+	proven := map[*set]bool{}
+	for _, m := range p.machines {
+		if m.set == nil || m.node == nil || m.node.Leaving || offeredGPUs(&m.set.status) == 0 {
+			continue
+		}
+		switch offered := offeredGPUs(&m.set.status); {
+		case reportedGPUs(m.node.Node) > 0:
+			proven[m.set] = true
+		case !p.due(m.node.CreationTimestamp.Add(driverPatience)):
+			m.node.Node = state.Edit(m.node.Node)
+			m.node.Status.Capacity[api.ResourceGPU] = units(offered)
+		default:
+			m.set.barren = fmt.Sprintf("%s should have %s and reports none: its image needs the driver and a CDI spec", m.Name, weights.Count(offered, "GPU"))
+		}
+	}
+	for s := range proven {
+		s.barren = ""
+	}
+}
