@@ -36,7 +36,9 @@ func (s *scenario) playNodeSets(verb, name, argument string) bool {
 	case "gpus":
 		count, err := strconv.ParseInt(argument, 10, 64)
 		s.must(err)
-		s.editNode(name, func(n *corev1.Node) { n.Status.Capacity[api.ResourceGPU] = *resource.NewQuantity(count, resource.DecimalSI) })
+		s.editNode(name, func(n *corev1.Node) {
+			n.Status.Capacity[api.ResourceGPU] = *resource.NewQuantity(count, resource.DecimalSI)
+		})
 	case "marks":
 		node := state.Get[*corev1.Node](s.view, "", name)
 		own := labels.Merge(node.Labels, nil)
