@@ -28,6 +28,8 @@ type Profile struct {
 	CPU      resource.Quantity     `json:"cpu"`
 	Memory   resource.Quantity     `json:"memory"`
 	Info     corev1.NodeSystemInfo `json:"info"`
+	// GPUs is how many the machine's CDI specs list.
+	GPUs int64 `json:"gpus,omitempty"`
 	// Protocol is the newest kind of ledger entry that the MCN can apply.
 	Protocol int `json:"protocol"`
 	// Hosts are the names and addresses of its own that its certificate must cover.
@@ -71,6 +73,9 @@ func (p Profile) describe(node *corev1.Node) {
 	maps.Copy(node.Status.Capacity, corev1.ResourceList{
 		corev1.ResourceCPU: p.CPU, corev1.ResourceMemory: p.Memory, corev1.ResourcePods: *resource.NewQuantity(api.MaxPods, resource.DecimalSI),
 	})
+	if delete(node.Status.Capacity, api.ResourceGPU); p.GPUs > 0 {
+		node.Status.Capacity[api.ResourceGPU] = *resource.NewQuantity(p.GPUs, resource.DecimalSI)
+	}
 	node.Status.Addresses = []corev1.NodeAddress{
 		{Type: corev1.NodeInternalIP, Address: p.Address.String()},
 		{Type: corev1.NodeHostName, Address: node.Name},

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/gpu"
 	"github.com/micro-cloud-node/mcn/mcn/kubelet/container"
 )
 
@@ -68,7 +69,10 @@ func (r *Runtime) ociConfig(ctx context.Context, ref container.Ref, spec *contai
 	r.setNamespaces(config, spec, shared)
 	setMounts(config, spec, shared)
 	r.setResources(config, spec)
-	return config, confine(ctx, config, &spec.Security)
+	if err := confine(ctx, config, &spec.Security); err != nil {
+		return nil, err
+	}
+	return config, gpu.Standard().Give(config, spec.GPUs)
 }
 
 func (r *Runtime) setNamespaces(config *specs.Spec, spec *container.Spec, shared sharedPaths) {

@@ -34,14 +34,14 @@ func (a *app) patch(ctx context.Context, path string, patchType types.PatchType,
 func scaleCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "scale TYPE NAME... --replicas COUNT",
-		Short:             "Set the number of a workload's pods",
+		Short:             "Set the number of a workload's pods, or of a NodeSet's machines",
 		Example:           "  mcnctl scale deployment web --replicas 20 --wait",
 		Args:              argCount(1, -1),
 		ValidArgsFunction: a.completeObjects,
 	}
 	replicas := cmd.Flags().Int32("replicas", 0, "the new `count`")
 	_ = cmd.MarkFlagRequired("replicas")
-	wait := waitFlags(cmd, false, "wait until that many pods are ready")
+	wait := waitFlags(cmd, false, "wait until that many are ready")
 	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
 		targets, err := a.targets(args, &selection{})
 		if err != nil {

@@ -17,9 +17,11 @@ import (
 
 // commands lists mcnctl's commands.
 var commands = []func(*app) *cobra.Command{
+	annotateCommand,
 	apiResourcesCommand,
 	applyCommand,
 	backupCommand,
+	createCommand,
 	deleteCommand,
 	describeCommand,
 	doctorCommand,
@@ -30,12 +32,15 @@ var commands = []func(*app) *cobra.Command{
 	imageCommand,
 	joinCommand,
 	kubeconfigCommand,
+	labelCommand,
 	lbCommand,
 	leaveCommand,
 	logsCommand,
 	monitorCommand,
+	nodeSetCommand,
 	patchCommand,
 	planCommand,
+	replaceCommand,
 	resetCommand,
 	restoreCommand,
 	scaleCommand,

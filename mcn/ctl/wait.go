@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -133,6 +134,8 @@ func unready(object state.Object) (string, error) {
 			updated = o.Status.Replicas
 		}
 		return rollout{o, o.Status.ObservedGeneration, o.Spec.Replicas, o.Status.Replicas, updated, o.Status.AvailableReplicas}.lacking(), nil
+	case *api.NodeSet:
+		return nodeSetLacking(o), nil
 	case *appsv1.DaemonSet:
 		s := o.Status
 		if o.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {

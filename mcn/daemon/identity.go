@@ -90,7 +90,7 @@ func (n *node) describeMachine() error {
 	machine.Info.KubeletVersion = "v" + api.KubernetesVersion + "+mcn." + api.Version
 	n.profile = roster.Profile{
 		NodeName: machine.Name, Address: n.config.Advertise, Labels: n.config.Labels, Info: machine.Info,
-		CPU: machine.CPU, Memory: machine.Memory, Protocol: ledger.Protocol,
+		CPU: machine.CPU, Memory: machine.Memory, GPUs: n.countGPUs(), Protocol: ledger.Protocol,
 		Hosts: []string{n.config.Advertise.String(), machine.Name},
 	}
 	for _, name := range n.config.TLSSANs {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/lb/dns"
+	"github.com/micro-cloud-node/mcn/mcn/gpu"
 	"github.com/micro-cloud-node/mcn/mcn/host"
 	"github.com/micro-cloud-node/mcn/mcn/images"
 	"github.com/micro-cloud-node/mcn/mcn/kubelet"
@@ -43,7 +44,7 @@ func wireKubelet(n *node) error {
 	n.kubelet, err = kubelet.New(kubelet.Config{
 		NodeName: n.name, Address: n.config.Advertise, Store: n.store, Synced: n.synced,
 		Runtime: n.runtime, Access: n.runtime, Images: explainedImages{n.images}, Network: n.podnet, Tokens: n.tokens, Volumes: n.volumes,
-		Withdraw: n.proxy.Withdraw, ResolvConf: n.dns.ResolvConf, DNSDomain: dns.Domain, CA: n.caPEM,
+		FindGPUs: gpu.Standard().Find, Withdraw: n.proxy.Withdraw, ResolvConf: n.dns.ResolvConf, DNSDomain: dns.Domain, CA: n.caPEM,
 		DiskDir: filepath.Join(n.config.DataDir, "pods"), MemoryDir: podMemoryDir, SeccompDir: filepath.Join(n.config.DataDir, "seccomp"),
 		MaxLogBytes:  cmp.Or(n.config.Pods.MaxLogSize.value.Value(), defaultMaxLogSize),
 		MaxProcesses: int64(cmp.Or(n.config.Pods.MaxProcesses, defaultMaxProcesses)), Started: n.metrics.PodStarted, Log: n.log,
@@ -53,6 +54,7 @@ func wireKubelet(n *node) error {
 	}
 	n.run("kubelet", n.kubelet.Run)
 	n.run("container logs", n.kubelet.RunLogs)
+	n.run("gpus", n.awaitGPUs)
 	n.onRemoved(n.kubelet.Leave)
 	return nil
 }

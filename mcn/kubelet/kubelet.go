@@ -57,6 +57,8 @@ type Config struct {
 	Tokens  volumes.Issuer
 	// Volumes may be nil where no pod has a persistent one.
 	Volumes volumes.Keeper
+	// FindGPUs names the machine's GPUs. It may return some along with an error.
+	FindGPUs func() ([]string, error)
 	// Withdraw returns when no proxy sends traffic to a pod any more.
 	Withdraw   func(context.Context, *corev1.Pod) error
 	ResolvConf func(*corev1.Pod) ([]byte, error)
@@ -90,6 +92,8 @@ type Kubelet struct {
 	trustedAt time.Time
 	leave     chan struct{}
 	left      chan struct{}
+	// dealing is held while a pod is given its GPUs.
+	dealing sync.Mutex
 
 	mu      sync.Mutex
 	workers map[types.UID]*worker

@@ -38,6 +38,8 @@ type record struct {
 	Message    string              `json:"message,omitempty"`
 	Released   bool                `json:"released,omitempty"`
 	Containers map[string]*history `json:"containers"`
+	// GPUs are the pod's alone until it is Released.
+	GPUs []string `json:"gpus,omitempty"`
 }
 
 // history is one container's part of a record.

@@ -51,6 +51,9 @@ func (r *runner) containerSpec(pod *corev1.Pod, box *sandbox, image presentImage
 	if spec.Security, err = w.k.security(pod, c, image.User); err != nil {
 		return nil, err
 	}
+	if spec.GPUs, err = r.gpus(pod); err != nil {
+		return nil, err
+	}
 	for _, file := range box.files {
 		file.ReadOnly = spec.Security.ReadOnlyRoot
 		spec.Mounts = append(spec.Mounts, file)

@@ -75,6 +75,8 @@ type Spec struct {
 	LogPath  string
 	Mounts   []Mount
 	Security Security
+	// GPUs are the full names of CDI devices.
+	GPUs []string
 	// MilliCPURequest divides the pod's share among its containers. A limit of zero is no limit.
 	MilliCPURequest, MilliCPULimit, MemoryLimit int64
 	OOMScoreAdjust                              int

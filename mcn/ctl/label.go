@@ -1,0 +1,104 @@
+package ctl
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+)
+
+// marking is the label or the annotate command.
+type marking struct {
+	verb, done, field string
+	of                func(*unstructured.Unstructured) map[string]string
+}
+
+func labelCommand(a *app) *cobra.Command {
+	return marking{"label", "labeled", "labels", (*unstructured.Unstructured).GetLabels}.command(a)
+}
+
+func annotateCommand(a *app) *cobra.Command {
+	return marking{"annotate", "annotated", "annotations", (*unstructured.Unstructured).GetAnnotations}.command(a)
+}
+
+func (m marking) command(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               m.verb + " TYPE NAME... (KEY=VALUE | KEY-)...",
+		Short:             "Set or remove the " + m.field + " of objects",
+		Example:           fmt.Sprintf("  mcnctl %s nodeset batch team=data\n  mcnctl %[1]s node/h2 team-", m.verb),
+		Args:              argCount(2, -1),
+		ValidArgsFunction: a.completeObjects,
+	}
+	overwrite := cmd.Flags().Bool("overwrite", false, "replace values that are already set")
+	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
+		names, changes, err := splitChanges(args)
+		if err != nil {
+			return usageError(cmd, err)
+		}
+		targets, err := a.targets(names, &selection{})
+		if err != nil {
+			return err
+		}
+		for _, t := range targets {
+			if t.name == "" {
+				return fmt.Errorf("name the %s to %s", t.kind.GVK.Kind, m.verb)
+			}
+			if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return m.change(ctx, a, t, changes, *overwrite) }); err != nil {
+				return err
+			}
+			a.Printf("%s %s\n", t, m.done)
+		}
+		return nil
+	})
+	return cmd
+}
+
+func (m marking) change(ctx context.Context, a *app, t target, changes map[string]*string, overwrite bool) error {
+	checked := ""
+	if !overwrite {
+		objects, _, err := a.fetch(ctx, t)
+		if err != nil {
+			return err
+		}
+		for key, old := range m.of(objects[0]) {
+			if value := changes[key]; value != nil && *value != old {
+				return fmt.Errorf("%s already has %s=%s; replace it with --overwrite", t, key, old)
+			}
+		}
+		checked = objects[0].GetResourceVersion()
+	}
+	return a.patch(ctx, t.path(), types.MergePatchType, metadataPatch(m.field, changes, checked))
+}
+
+// splitChanges parts the names of objects from the changes that follow them. A nil value removes its key.
+func splitChanges(args []string) (names []string, changes map[string]*string, err error) {
+	first := slices.IndexFunc(args, func(arg string) bool { return strings.Contains(arg, "=") || strings.HasSuffix(arg, "-") })
+	if first < 0 {
+		return nil, nil, fmt.Errorf("%q is not KEY=VALUE or KEY-", args[len(args)-1])
+	}
+	changes = map[string]*string{}
+	for _, arg := range args[first:] {
+		if key, value, sets := strings.Cut(arg, "="); sets {
+			changes[key] = &value
+		} else if key, removes := strings.CutSuffix(arg, "-"); removes {
+			changes[key] = nil
+		} else {
+			return nil, nil, fmt.Errorf("%q is not KEY=VALUE or KEY-", arg)
+		}
+	}
+	return args[:first], changes, nil
+}
+
+// metadataPatch is a merge patch of labels or annotations. With a version, it applies to no other.
+func metadataPatch(field string, changes map[string]*string, version string) map[string]any {
+	metadata := map[string]any{field: changes}
+	if version != "" {
+		metadata["resourceVersion"] = version
+	}
+	return map[string]any{"metadata": metadata}
+}

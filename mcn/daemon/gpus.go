@@ -1,0 +1,47 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/gpu"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+const gpuSearchPeriod = 5 * time.Second
+
+func (n *node) countGPUs() int64 {
+	names, err := gpu.Standard().Find()
+	if err != nil {
+		n.log.Warn("passing over a CDI spec", "error", err)
+	}
+	return int64(len(names))
+}
+
+// awaitGPUs looks again on a machine that should have GPUs and had none at the start, as their driver may come up after the daemon.
+func (n *node) awaitGPUs(ctx context.Context) error {
+	expected := func(view *state.View) bool {
+		own := state.Get[*corev1.Node](view, "", n.name)
+		return own != nil && n.profile.GPUs == 0 && metav1.HasAnnotation(own.ObjectMeta, api.AnnotationGPUsSeen)
+	}
+	if _, err := n.store.Until(ctx, expected); err != nil {
+		return nil //nolint:nilerr // Until fails only when the context ends
+	}
+	for pause(ctx, gpuSearchPeriod) == nil {
+		select {
+		case <-n.synced:
+		default:
+			continue // the first report, which has no GPUs, must not come second
+		}
+		profile := n.profile
+		names, _ := gpu.Standard().Find() // a spec may be half written
+		if profile.GPUs = int64(len(names)); profile.GPUs > 0 && n.roster.Report(ctx, profile) == nil {
+			<-ctx.Done()
+		}
+	}
+	return nil
+}
