@@ -38,3 +38,19 @@ func (c Client) AwaitInterruption(ctx context.Context, request InterruptionReque
 	err := c.Backend.Call(ctx, OperationAwaitInterruption, request, &notice)
 	return notice, err
 }
+
+// Poll looks for a notice once in each period, until there is one or the wait is over.
+func (r InterruptionRequest) Poll(ctx context.Context, period time.Duration, look func(context.Context) (Interruption, error)) (Interruption, error) {
+	for over := time.After(r.Wait()); ; {
+		if notice, err := look(ctx); err != nil || notice.Interrupted {
+			return notice, err
+		}
+		select {
+		case <-ctx.Done():
+			return Interruption{}, ctx.Err()
+		case <-over:
+			return Interruption{}, nil
+		case <-time.After(period):
+		}
+	}
+}

@@ -39,18 +39,12 @@ func (c *Cloud) AwaitInterruption(ctx context.Context, request cloud.Interruptio
 	if m == nil {
 		return cloud.Interruption{}, noMachine(cloud.MachineRef{Name: request.Name})
 	}
-	for over := time.After(request.Wait()); ; {
+	return request.Poll(ctx, noticePoll, func(context.Context) (cloud.Interruption, error) {
 		if notice, err := os.Stat(m.host.Path(noticeFile)); err == nil {
 			end := notice.ModTime().Add(noticePeriod)
 			m.doomed.Do(func() { time.AfterFunc(time.Until(end), func() { c.discard(m) }) })
 			return cloud.Interruption{Interrupted: true, Time: end}, nil
 		}
-		select {
-		case <-ctx.Done():
-			return cloud.Interruption{}, ctx.Err()
-		case <-over:
-			return cloud.Interruption{}, nil
-		case <-time.After(noticePoll):
-		}
-	}
+		return cloud.Interruption{}, nil
+	})
 }

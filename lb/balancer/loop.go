@@ -98,10 +98,9 @@ func (l *Loop) step(ctx context.Context, view *state.View) error {
 		l.asked, l.due = call{}, time.Time{}
 		return l.record(ctx, func(d *state.Draft) { recordNoBalancer(d, members) })
 	}
-	drain, err := time.ParseDuration(cmp.Or(spec.Settings[settingDrain], defaultDrain.String()))
-	if err != nil || drain < 0 {
+	drain, failure := DrainTimeout(spec.Settings)
+	if failure != nil {
 		l.asked, l.due = call{}, time.Time{}
-		failure := fmt.Errorf("the balancer's setting %s is %q, which is not a duration such as 30s", settingDrain, spec.Settings[settingDrain])
 		return l.record(ctx, func(d *state.Draft) { recordFailure(d, members, failure) })
 	}
 	next := call{spec, state.Get[*corev1.Secret](view, "kube-system", spec.SecretName), want(view, members, l.leavingFor(members), drain)}

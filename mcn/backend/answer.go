@@ -11,6 +11,12 @@ import (
 	"time"
 )
 
+// The tags of what a provider's backend makes.
+const (
+	TagFarm  = "mcn-farm"
+	TagEpoch = "mcn-epoch"
+)
+
 // Main is the body of a backend program written in Go: it answers the one request on standard input.
 func Main(open func(context.Context, Request) (Operations, error)) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
@@ -70,5 +76,18 @@ func Poll(ctx context.Context, what string, check func() (done bool, err error))
 			return Errorf(CodeUnavailable, "still waiting for %s", what)
 		case <-time.After(pause):
 		}
+	}
+}
+
+// MetadataEndpoint returns where a provider's backend finds the machine's metadata service, or nothing when look-ups
+// are off. A backend whose calls go to another "endpoint" is off unless told, so it never mixes a stand-in with the real thing.
+func MetadataEndpoint(settings map[string]string) string {
+	switch endpoint := settings["metadataEndpoint"]; {
+	case endpoint == "off" || (endpoint == "" && settings["endpoint"] != ""):
+		return ""
+	case endpoint == "":
+		return "http://169.254.169.254"
+	default:
+		return strings.TrimSuffix(endpoint, "/")
 	}
 }

@@ -1,0 +1,35 @@
+// Command mcn-aws is the cloud and balancer backend for Amazon Web Services. See docs/clouds.md.
+package main
+
+import (
+	"context"
+	"maps"
+
+	"github.com/micro-cloud-node/mcn/farm/aws"
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/lb/balancer"
+	"github.com/micro-cloud-node/mcn/lb/nlb"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/backend/awsapi"
+)
+
+func main() { backend.Main(open) }
+
+func open(_ context.Context, request backend.Request) (backend.Operations, error) {
+	account, err := awsapi.Open(request)
+	if err != nil {
+		return nil, err
+	}
+	machines, front := aws.New(account, request.Settings), nlb.New(account, request.Settings)
+	operations := cloud.Operations(machines)
+	maps.Copy(operations, balancer.Operations(front))
+	operations[cloud.OperationCheck] = backend.Handle(func(ctx context.Context, check cloud.CheckRequest) (cloud.CheckResponse, error) {
+		findings := machines.Check(ctx, check.FarmID)
+		if check.Balancer {
+			findings = append(findings, cloud.Found("read balancers", front.Check(ctx, check.FarmID)),
+				cloud.Finding{Name: "change balancers", Warning: "not checked, because AWS has no dry run for that"})
+		}
+		return cloud.CheckResponse{Findings: findings}, nil
+	})
+	return operations, nil
+}

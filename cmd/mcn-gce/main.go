@@ -1,0 +1,34 @@
+// Command mcn-gce is the cloud and balancer backend for Google Compute Engine. See docs/clouds.md.
+package main
+
+import (
+	"context"
+	"maps"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/gce"
+	"github.com/micro-cloud-node/mcn/lb/balancer"
+	"github.com/micro-cloud-node/mcn/lb/gcelb"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/backend/gceapi"
+)
+
+func main() { backend.Main(open) }
+
+func open(ctx context.Context, request backend.Request) (backend.Operations, error) {
+	project, err := gceapi.Open(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	machines := gce.New(project, request.Settings)
+	operations := cloud.Operations(machines)
+	maps.Copy(operations, balancer.Operations(gcelb.New(project, request.Settings)))
+	operations[cloud.OperationCheck] = backend.Handle(func(ctx context.Context, check cloud.CheckRequest) (cloud.CheckResponse, error) {
+		var more string
+		if check.Balancer {
+			more = gcelb.Permissions
+		}
+		return cloud.CheckResponse{Findings: machines.Check(ctx, more)}, nil
+	})
+	return operations, nil
+}

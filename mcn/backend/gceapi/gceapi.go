@@ -1,0 +1,143 @@
+// Package gceapi is what the cloud and the balancer of mcn-gce share: the project's settings,
+// its machines, the wait for an operation, and the meaning of its errors.
+package gceapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/oauth2"
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/option"
+
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+)
+
+// Project is a region of a project.
+type Project struct {
+	*compute.Service
+	ID, Region string
+	// Options make a client of another of Google's services.
+	Options []option.ClientOption
+	// Zones returns those of the region, sorted.
+	Zones func() ([]string, error)
+	// Subnet returns the setting "network".
+	Subnet func() (*compute.Subnetwork, error)
+
+	metadata string
+}
+
+// Open reads a request's settings and credentials, and nothing from the environment or from files. It calls nothing.
+func Open(ctx context.Context, request backend.Request) (*Project, error) {
+	settings := request.Settings
+	p := &Project{ID: settings["project"], Region: settings["region"], metadata: backend.MetadataEndpoint(settings)}
+	if p.ID == "" || p.Region == "" {
+		return nil, backend.Errorf(backend.CodeInvalid, "the settings project and region are needed")
+	}
+	tokens, err := p.tokens(ctx, request.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	p.Options = []option.ClientOption{option.WithHTTPClient(oauth2.NewClient(ctx, tokens))}
+	own := p.Options
+	if endpoint := strings.TrimSuffix(settings["endpoint"], "/"); endpoint != "" {
+		own = append(slices.Clone(own), option.WithEndpoint(endpoint+"/compute/v1/"))
+		p.Options = append(p.Options, option.WithEndpoint(endpoint+"/"))
+	}
+	if p.Service, err = compute.NewService(ctx, own...); err != nil {
+		return nil, err
+	}
+	p.Zones = sync.OnceValues(func() ([]string, error) { return p.readZones(ctx) })
+	p.Subnet = sync.OnceValues(func() (*compute.Subnetwork, error) {
+		subnet, err := p.Subnetworks.Get(p.ID, p.Region, cmp.Or(settings["network"], "default")).Context(ctx).Do()
+		return subnet, MustExist(err)
+	})
+	return p, nil
+}
+
+func (p *Project) readZones(ctx context.Context) (zones []string, _ error) {
+	region, err := p.Regions.Get(p.ID, p.Region).Context(ctx).Do()
+	if err != nil {
+		return nil, MustExist(err)
+	}
+	for _, url := range region.Zones {
+		zones = append(zones, path.Base(url))
+	}
+	if len(zones) == 0 {
+		return nil, fmt.Errorf("the region %s lists no zone", p.Region)
+	}
+	slices.Sort(zones)
+	return zones, nil
+}
+
+// InEachZone joins what list finds in each zone of the region. It fails rather than answer in part.
+func InEachZone[T any](p *Project, list func(zone string, found *[]T) error) ([]T, error) {
+	zones, err := p.Zones()
+	if err != nil {
+		return nil, err
+	}
+	found, failures := make([][]T, len(zones)), make([]error, len(zones))
+	var calls sync.WaitGroup
+	for i, zone := range zones {
+		calls.Go(func() { failures[i] = list(zone, &found[i]) })
+	}
+	if calls.Wait(); cmp.Or(failures...) != nil {
+		return nil, Explain(cmp.Or(failures...))
+	}
+	return slices.Concat(found...), nil
+}
+
+// Machines returns the region's instances that match a filter, which may be empty. Stopped ones are among them.
+func (p *Project) Machines(ctx context.Context, filter string) ([]*compute.Instance, error) {
+	return InEachZone(p, func(zone string, found *[]*compute.Instance) error {
+		call := p.Instances.List(p.ID, zone).Fields("nextPageToken", "items(id,name,zone,selfLink,machineType,labels,networkInterfaces,disks)")
+		if filter != "" {
+			call.Filter(filter)
+		}
+		return call.Pages(ctx, func(page *compute.InstanceList) error {
+			*found = append(*found, page.Items...)
+			return nil
+		})
+	})
+}
+
+// HasAddress reports whether an instance has an address in a network. Other networks of the project may use the same one.
+func HasAddress(instance *compute.Instance, network, address string) bool {
+	return slices.ContainsFunc(instance.NetworkInterfaces, func(nic *compute.NetworkInterface) bool {
+		return nic.Network == network && nic.NetworkIP == address
+	})
+}
+
+// Await takes the outcome of a call that starts an operation, and returns that of the operation.
+func (p *Project) Await(ctx context.Context, operation *compute.Operation, err error) error {
+	if err != nil {
+		return Explain(err)
+	}
+	// A wait may return early.
+	err = backend.Poll(ctx, "Compute Engine to "+operation.OperationType+" "+path.Base(operation.TargetLink), func() (done bool, err error) {
+		switch {
+		case operation.Status == "DONE":
+		case operation.Zone != "":
+			operation, err = p.ZoneOperations.Wait(p.ID, path.Base(operation.Zone), operation.Name).Context(ctx).Do()
+		default:
+			operation, err = p.GlobalOperations.Wait(p.ID, operation.Name).Context(ctx).Do()
+		}
+		if err != nil {
+			// The operation goes on, so this must not read as its refusal.
+			return false, errors.New("wait for an operation: " + Explain(err).Error())
+		}
+		return operation.Status == "DONE", nil
+	})
+	if err != nil || operation.Error == nil || len(operation.Error.Errors) == 0 {
+		return err
+	}
+	first := operation.Error.Errors[0]
+	return explained(cmp.Or(int(operation.HttpErrorStatusCode), http.StatusInternalServerError), first.Code, first.Message)
+}
