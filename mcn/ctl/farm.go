@@ -51,7 +51,8 @@ func farmCommand(a *app) *cobra.Command {
 		offers, directive := narrow(slices.Sorted(maps.Keys(settingTypes())), args, typed)
 		return offers, directive | cobra.ShellCompDirectiveNoSpace
 	}
-	return group(&cobra.Command{Use: "farm", Short: "Look after the farm as a whole"}, show, set, farmRotateCommand(a), farmRecoverCommand(a))
+	return group(&cobra.Command{Use: "farm", Short: "Look after the farm as a whole"}, show, set, farmRotateCommand(a), farmRecoverCommand(a),
+		farmPauseCommand(a), farmResumeCommand(a), farmDestroyCommand(a))
 }
 
 func settingTypes() map[string]reflect.Type {

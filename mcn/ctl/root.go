@@ -22,6 +22,7 @@ var commands = []func(*app) *cobra.Command{
 	applyCommand,
 	backupCommand,
 	createCommand,
+	cloudCommand,
 	deleteCommand,
 	describeCommand,
 	doctorCommand,

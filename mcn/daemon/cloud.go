@@ -5,9 +5,11 @@ import (
 
 	"github.com/micro-cloud-node/mcn/farm/boot"
 	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/cloudadmin"
 	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/spot"
 	"github.com/micro-cloud-node/mcn/farm/trust"
+	"github.com/micro-cloud-node/mcn/lb/balancer"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -29,6 +31,8 @@ func wireCloud(n *node) {
 		return booter.Prepare()
 	})
 
+	(&cloudadmin.Admin{Store: n.store, MemberID: n.id, BackendDir: n.config.BackendDir, Unpublish: unpublish, Log: n.log}).Register(n.farmMux)
+
 	open := func(r state.Reader, spec *api.Backend) (cloud.Interruptions, error) {
 		client, err := backend.Open(r, n.config.BackendDir, spec)
 		return cloud.Client{Backend: client}, err
@@ -39,4 +43,9 @@ func wireCloud(n *node) {
 func bootsImages(view *state.View) bool {
 	spec := lookup.Farm(view).Spec.Cloud
 	return spec != nil && spec.Name != backend.LocalCloud
+}
+
+func unpublish(ctx context.Context, client *backend.Client, farmID string) error {
+	_, err := balancer.Remote{Client: client}.Converge(ctx, balancer.Wanted{FarmID: farmID, Listeners: []balancer.Listener{}})
+	return err
 }

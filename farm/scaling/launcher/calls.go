@@ -149,7 +149,7 @@ func (t *term) terminate(ctx context.Context, c cloud.Cloud, view *state.View, m
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(listed, func(c cloud.Machine) bool { return same(m, c) }) {
+	if slices.ContainsFunc(listed, func(c cloud.Machine) bool { return Same(m, c) }) {
 		return errStillListed
 	}
 	t.Log.Info("terminated a machine", "machine", m.Name, "reason", m.Status.Message)
@@ -168,7 +168,8 @@ func ListRequest(r state.Reader) cloud.ListRequest {
 	return request
 }
 
-func same(m *api.Machine, listed cloud.Machine) bool {
+// Same reports whether a listed machine is that of a record, which may be nil.
+func Same(m *api.Machine, listed cloud.Machine) bool {
 	return m != nil && m.Name == listed.Name && (m.Status.ProviderID == "" || m.Status.ProviderID == listed.ID)
 }
 
@@ -214,11 +215,11 @@ func reconcile(d *state.Draft, before *state.View, listed []cloud.Machine) (unkn
 	present := map[string]bool{}
 	for _, c := range listed {
 		switch m := state.Get[*api.Machine](d, "", c.Name); {
-		case same(m, c):
+		case Same(m, c):
 			if present[m.Name] = true; m.Status.ProviderID == "" {
 				adopt(d, state.Edit(m), c)
 			}
-		case m != nil || !same(state.Get[*api.Machine](before, "", c.Name), c):
+		case m != nil || !Same(state.Get[*api.Machine](before, "", c.Name), c):
 			unknown = append(unknown, describeUnknown(c, lookup.Farm(d).Status.Epoch))
 		}
 	}
