@@ -22,7 +22,9 @@ func (p *pass) countUnbought() {
 				p.fill(node, slices.DeleteFunc(slices.Clone(p.homeless), func(pod *weights.Pod) bool { return pod.Node != nil }))
 			}
 		}
-		room -= s.unbought
+		if p.unknown(s) == "" {
+			room -= s.unbought
+		}
 	}
 	for len(p.board.Nodes) > nodes {
 		p.board.DropLastNode()
