@@ -14,13 +14,13 @@ import (
 // syncLimit is how long a report waits for the leader before it settles for the local copy.
 const syncLimit = time.Second
 
-// Handler serves the report of the MCN with that Node name. leader returns the leading member's ID, if one is known.
-func Handler(s *store.Store, nodeName string, leader func() string) http.Handler {
+// Handler serves the report of one MCN.
+func Handler(s *store.Store, from func() Viewpoint) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), syncLimit)
 		defer cancel()
 		view, _ := s.Sync(ctx) // the report matters most when the farm is unwell, and says when there is no leader
-		respond(w, Build(view, Viewpoint{NodeName: nodeName, LeaderID: leader(), Now: time.Now()}))
+		respond(w, Build(view, from()))
 	})
 }
 

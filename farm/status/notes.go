@@ -17,8 +17,11 @@ func (n *notepad) add(code string, severity api.Severity, format string, args ..
 	*n = append(*n, api.Note{Code: code, Severity: severity, Message: fmt.Sprintf(format, args...)})
 }
 
-func notes(r state.Reader, report *api.Report) []api.Note {
+func notes(r state.Reader, report *api.Report, fault error) []api.Note {
 	pad := notepad{}
+	if fault != nil {
+		pad.add("Unwell", api.SeverityError, "%s cannot take pods: %v", report.ReportedBy, fault)
+	}
 	pad.membership(report)
 	pad.clocks(r)
 	farm := lookup.Farm(r)

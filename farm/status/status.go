@@ -23,7 +23,9 @@ type Viewpoint struct {
 	NodeName string
 	// LeaderID is a member's ID, or empty when no leader is known.
 	LeaderID string
-	Now      time.Time
+	// Fault is why this MCN cannot take pods. With a full disk or no leader, the ledger does not know.
+	Fault error
+	Now   time.Time
 }
 
 // Build makes a report. Its lists are never nil, so that scripts can always range over them.
@@ -66,7 +68,7 @@ func Build(r state.Reader, from Viewpoint) api.Report {
 			})
 		}
 	}
-	report.Notes = notes(r, &report)
+	report.Notes = notes(r, &report, from.Fault)
 	return report
 }
 

@@ -2,6 +2,7 @@ package status
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http/httptest"
 	"strings"
@@ -51,7 +52,7 @@ func TestReport(t *testing.T) {
 	}
 	ledger.Leaderless.Store(true)
 	answer := httptest.NewRecorder()
-	Handler(s, "b", func() string { return "" }).ServeHTTP(answer, httptest.NewRequest("GET", "/status", nil))
+	Handler(s, func() Viewpoint { return Viewpoint{NodeName: "b", Fault: errors.New("disk: full")} }).ServeHTTP(answer, httptest.NewRequest("GET", "/status", nil))
 
 	var got map[string]any
 	if err := json.Unmarshal(answer.Body.Bytes(), &got); err != nil {
@@ -80,7 +81,7 @@ nodeSets: [{name: web, instanceType: small, min: 1, max: 10, desired: 2, ready: 
 pending: [{namespace: default, name: waits, since: null, reason: no room}]
 machines: [{name: c, nodeSet: web, instanceType: small, phase: Launching, since: null, message: timeout}]
 decisions: []
-notes: NoLeader NodeLost OneVoter CloudError UnknownMachines BalancerError
+notes: Unwell NoLeader NodeLost OneVoter CloudError UnknownMachines BalancerError
 `)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("the report differs (-want +got):\n%s", diff)

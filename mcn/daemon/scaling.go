@@ -4,7 +4,6 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
-	"github.com/micro-cloud-node/mcn/farm/status"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -12,10 +11,6 @@ import (
 func wireScaling(n *node) error {
 	n.plan(scaling.Planners()...)
 	wireCloud(n)
-
-	report := status.Handler(n.store, n.name, func() string { return n.ledger.Status().Leader })
-	n.farmMux.Handle("GET /farm/status", report)
-	n.statusMux.Handle("GET /status", report)
 
 	forecaster := &forecast.Forecaster{Planners: func() []state.Planner { return n.planners }, Open: n.openCloud}
 	n.farmMux.Handle("POST /farm/plan", forecaster.Handler(n.store))

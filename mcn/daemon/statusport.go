@@ -23,9 +23,12 @@ func wireStatusPort(n *node) error {
 			return n.metrics.CountDecisions(ctx, n.store.Replica)
 		}
 	})
+	report := status.Handler(n.store, n.viewpoint)
+	n.farmMux.Handle("GET /farm/status", report)
 	n.farmMux.Handle("GET /farm/status/history", history)
 	n.farmMux.HandleFunc("GET /farm/page", page.Serve)
 
+	n.statusMux.Handle("GET /status", report)
 	n.statusMux.Handle("GET /status/history", history)
 	n.statusMux.HandleFunc("GET /{$}", page.Serve)
 	n.statusMux.Handle("GET /metrics", n.metrics.Handler(n.reading))
@@ -41,12 +44,16 @@ func wireStatusPort(n *node) error {
 	return nil
 }
 
+func (n *node) viewpoint() status.Viewpoint {
+	return status.Viewpoint{NodeName: n.name, LeaderID: n.ledger.Status().Leader, Fault: n.ready(), Now: time.Now()}
+}
+
 // reading asks no other MCN, so a scrape costs the farm nothing and works without a leader.
 func (n *node) reading() metrics.Reading {
 	ledger := n.ledger.Status()
 	alive, _ := n.roster.Gossip.Watch()
 	return metrics.Reading{
-		Report: status.Build(n.store.View(), status.Viewpoint{NodeName: n.name, LeaderID: ledger.Leader, Now: time.Now()}),
+		Report: status.Build(n.store.View(), n.viewpoint()),
 		Ready:  n.ready() == nil, Leading: n.ledger.Leading() != nil, Term: ledger.Term, Index: ledger.Index,
 		PeerRequests: n.roster.Network.RequestsSent(), Alive: len(alive), Doubt: n.roster.Gossip.Doubt(),
 	}

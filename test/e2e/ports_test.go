@@ -53,6 +53,10 @@ func routesInSource(t *testing.T, prefixes string) []string {
 	return slices.Sorted(maps.Keys(paths))
 }
 
+// hiddenFromReaders matches what is secret, what only acts, and what MCN does not serve on the API's port.
+var hiddenFromReaders = regexp.MustCompile(`^/api.*/(secrets|tokens|credentials)\b|/(exec|attach|portforward|finalize|eviction|token)$|` +
+	`^/($|metrics|debug/|apis/apiextensions|apis/admissionregistration)`)
+
 // visitor calls one port with one credential.
 type visitor struct {
 	name, token string
@@ -141,7 +145,6 @@ func TestEveryRouteOnEveryPort(t *testing.T) {
 	}
 	paths := append(routesInSource(t, "farm|infrastructure"), "/", "/api", "/apis", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/debug/pprof/")
 	for _, path := range append(paths, resourcePaths(t, admin)...) {
-		hidden := regexp.MustCompile(`^/api.*/(secrets|tokens|credentials)\b|/(exec|attach|portforward)$|^/$|^/metrics|^/debug/`).MatchString(path)
 		for _, method := range everyMethod {
 			for _, v := range strangers {
 				expect(v, method, server+path, http.StatusUnauthorized, refusedAtHandshake)
@@ -151,7 +154,7 @@ func TestEveryRouteOnEveryPort(t *testing.T) {
 				case strings.Contains(path, "/selfsubject"): // anyone may ask who they are, and what they may do
 				case method == http.MethodGet && strings.HasSuffix(path, "reviews"), strings.Contains(path, "reviews/"):
 					expect(v, method, server+path, http.StatusForbidden, http.StatusMethodNotAllowed, http.StatusNotFound)
-				case method == http.MethodGet && !hidden:
+				case method == http.MethodGet && !hiddenFromReaders.MatchString(path):
 					expect(v, method, server+path, http.StatusOK, http.StatusNotFound, http.StatusMethodNotAllowed)
 				default:
 					expect(v, method, server+path, http.StatusForbidden)

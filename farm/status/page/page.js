@@ -61,13 +61,13 @@ function drawNode(node) {
   bar.ariaLabel = bar.title = `${counted(pods.length, "pod")}, ${used} units used, threshold ${threshold}, capacity ${capacity}`;
   const facts = [
     counted(pods.length, "pod"), node.nodeSet, node.instanceType, node.leader ? "leader" : node.voter && "voter",
-    node.balancer && `balancer ${node.balancer.toLowerCase()}`,
+    node.balancer === "Attached" ? "in balancer" : node.balancer && `balancer: ${node.balancer.toLowerCase()}`,
   ];
   return element("div", "node",
     element("p", "", element("b", "", node.name), element("span", `health ${node.health}`, node.health),
       element("span", "use", `${used} / ${threshold}`, soft(` of ${capacity}`))),
     bar, element("p", "soft", facts.filter(Boolean).join(" · ")),
-    ...[node.message, node.keeps].map(text => text && element("p", "health", text)));
+    ...[node.message, node.keeps].map(text => text && element("p", node.health === "Ready" ? "soft" : "health", text)));
 }
 
 function drawReport(report) {

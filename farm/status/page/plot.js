@@ -9,7 +9,7 @@ function shape(tag, attributes, text = "") {
 
 // roundUp returns an even, round number that is no less than value.
 function roundUp(value) {
-  const step = Math.max(2, 10 ** Math.floor(Math.log10(Math.max(value, 1))));
+  const step = 2 * 10 ** Math.floor(Math.log10(Math.max(value / 5, 1)));
   return Math.max(step, Math.ceil(value / step) * step);
 }
 
