@@ -3,6 +3,7 @@ package status
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,6 +88,9 @@ func describeNode(r state.Reader, node *weights.Node, member *api.Member) api.No
 	}
 	if n.Keeps = claims.Keeps(r, member.Name); n.Keeps != "" && (claims.Emptying(node.Node) || n.Health == api.HealthCordoned || (n.Health == api.HealthLost && !n.Launched)) {
 		n.Message = n.Keeps
+	}
+	if n.Keeps == "" && n.Health == api.HealthDraining && !slices.ContainsFunc(node.Pods, func(pod *weights.Pod) bool { return !pod.Daemon() }) {
+		n.Keeps = claims.Unreleased(r, member.Name)
 	}
 	if n.Health == api.HealthNotReady || (n.Health == api.HealthLost && n.Message == "") {
 		n.Message = lookup.NodeReadiness(node.Node).Message

@@ -2,10 +2,12 @@ package claims
 
 import (
 	"encoding/json"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -77,11 +79,13 @@ func AdvanceDisk(d *state.Draft, volume *corev1.PersistentVolume, stage DiskStag
 // Mountable reports whether the disk's member may have it mounted.
 func (disk Disk) Mountable() bool { return disk.Stage == DiskAttached || disk.Stage == DiskReleasing }
 
-// Unreleased names a cloud disk that a member has not let go of, or is empty. Its last writes may be only in that machine's memory.
+// Unreleased says which cloud disk a live member has not let go of, or is empty. Its last writes may be only
+// in that machine's memory. A DaemonSet's is left aside, as no drain stops that pod.
 func Unreleased(r state.Reader, memberID string) string {
+	daemon := func(pod *corev1.Pod) bool { return lookup.ControllerKind(pod) == "DaemonSet" }
 	for _, volume := range state.List[*corev1.PersistentVolume](r, "") {
-		if volume.Annotations[keyMember] == memberID && DiskOf(volume).Mountable() {
-			return Title(volume)
+		if volume.Annotations[keyMember] == memberID && DiskOf(volume).Mountable() && !slices.ContainsFunc(Users(r, volume), daemon) {
+			return "it has not let go of a cloud disk, " + Title(volume)
 		}
 	}
 	return ""

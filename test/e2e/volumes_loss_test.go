@@ -59,18 +59,19 @@ func TestVolumesOfATerminatedMachine(t *testing.T) {
 
 	// The disk follows once its MCN has let go.
 	awaitScalingSize(t, d, 3)
-	d.Kubectl(t, "cordon", first)
-	u.delete(t, "redis-0")
-	doomed := count(first, 200)
+	u.refused(t, "", "has not let go of a cloud disk", "delete", "node", first)
+	d.Mcnctl(t, "drain", first)
 	if mounts := d.RunOn(t, first, "cat", "/proc/mounts"); strings.Contains(mounts, string(disk.UID)) {
 		t.Errorf("%s still has the disk mounted", first)
 	}
+	doomed := count(first, 200)
 	nodes := d.Machines(t)
 	other := nodes[slices.IndexFunc(nodes, func(name string) bool { return name != first && name != doomed })]
 	d.Kubectl(t, "cordon", other)
 	d.Apply(t, volumesSet(1, "", ""))
 	u.sees(t, "db-0", "db-0")
-	d.Kubectl(t, "uncordon", first, other)
+	d.Kubectl(t, "uncordon", other)
+	d.Mcnctl(t, "drain", first, "--undo")
 
 	d.PowerCut(t, doomed)
 	count(doomed, 300)

@@ -49,6 +49,9 @@ func KeepNode(d *state.Draft, node *corev1.Node) error {
 		if keeps := claims.Keeps(d, member.Name); keeps != "" {
 			return fmt.Errorf(`%s; "mcnctl drain %s" moves its local volumes to other MCNs`, keeps, node.Name)
 		}
+		if disk := claims.Unreleased(d, member.Name); disk != "" {
+			return fmt.Errorf("%s; it does once a drain has stopped the pods that use it", disk)
+		}
 	}
 	for _, other := range state.List[*corev1.Node](d, "") {
 		if other.Name != node.Name && other.DeletionTimestamp == nil {
