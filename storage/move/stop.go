@@ -61,8 +61,10 @@ func (j *journey) disruption(pods []*corev1.Pod) string {
 			continue
 		}
 		for _, other := range state.List[*corev1.Pod](j.d, pod.Namespace) {
+			// One that has not been given a volume of its own may never be.
 			ref := metav1.GetControllerOfNoCopy(other)
-			if ref != nil && ref.UID == owner.UID && !lookup.PodFinished(other) && (other.DeletionTimestamp != nil || !lookup.PodReady(other)) &&
+			if ref != nil && ref.UID == owner.UID && !claims.Pooled(&other.Spec) &&
+				!lookup.PodFinished(other) && (other.DeletionTimestamp != nil || !lookup.PodReady(other)) &&
 				!slices.ContainsFunc(j.Users, func(user *corev1.Pod) bool { return user.UID == other.UID }) {
 				return "it waits for " + state.KeyOf(other) + ", another replica, to be ready"
 			}

@@ -22,6 +22,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/workloads"
 	"github.com/micro-cloud-node/mcn/storage/binding"
+	"github.com/micro-cloud-node/mcn/storage/move"
 )
 
 // offerings have capacities of 26, 56 and 117 units, and thresholds of 20, 44 and 93.
@@ -72,7 +73,7 @@ func planners() []state.Planner {
 		plan(d)
 		d.Rand = shared
 	}
-	return append(all, state.Planner{Name: "events", Plan: events.Prune})
+	return append(all, move.Planner(), state.Planner{Name: "events", Plan: events.Prune})
 }
 
 // newFarm has a cloud, a balancer, and no MCN.

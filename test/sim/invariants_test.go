@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/weights"
@@ -47,7 +48,7 @@ func checkPlan(before, after *state.View) error {
 		})
 		faults = append(faults, checkUnits(after, node, pods, arrived), checkDisplaced(pods))
 		for _, pod := range arrived {
-			if err := errors.Join(checkNodeRules(before, node, pod), checkPodRules(now, node, pod), checkSticky(before, now, node, pod)); err != nil {
+			if err := errors.Join(checkNodeRules(before, after, node, pod), checkPodRules(now, node, pod), checkSticky(before, now, node, pod)); err != nil {
 				faults = append(faults, fmt.Errorf("pod %s was placed on %s: %w", pod.Name, node.Name, err))
 			}
 		}
@@ -87,7 +88,7 @@ func checkDisplaced(pods []*corev1.Pod) error {
 	return nil
 }
 
-func checkNodeRules(before *state.View, node *corev1.Node, pod *corev1.Pod) error {
+func checkNodeRules(before, after *state.View, node *corev1.Node, pod *corev1.Pod) error {
 	for key, value := range pod.Spec.NodeSelector {
 		if node.Labels[key] != value {
 			return fmt.Errorf("it selects %s=%s", key, value)
@@ -97,6 +98,9 @@ func checkNodeRules(before *state.View, node *corev1.Node, pod *corev1.Pod) erro
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
 		return errors.New("it is gated")
+	case lookup.NodeDraining(old) && !lookup.NodeLost(node) && len(claims.Moorings(after, pod, node.Name)) > 0:
+		// Its volume has yet to leave.
+		return nil
 	case lookup.NodeDraining(old) && lookup.NodeDraining(node), lookup.NodeLost(node):
 		return errors.New("the MCN is leaving")
 	}

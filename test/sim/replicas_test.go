@@ -14,11 +14,13 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/registry"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/storage/binding"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 // volumesOf names the volumes that a pod's claims are bound to, in the order of its spec.
@@ -50,6 +52,11 @@ func checkHolders(before, after *state.View) error {
 				faults = append(faults, fmt.Errorf("%s is held by both %s and %s", name, other, pod.Name))
 			}
 			holders[name] = pod.Name
+			if volume := state.Get[*corev1.PersistentVolume](after, "", name); volume != nil && claims.Local(volume) && present(after, volume) {
+				if record := claims.RecordOf(volume); weights.Placed(pod) && !record.Blank && record.Node != pod.Spec.NodeName {
+					faults = append(faults, fmt.Errorf("pod %s is on %s, and its volume on %s", pod.Name, pod.Spec.NodeName, record.Node))
+				}
+			}
 		}
 	}
 	// Only its MCN can say that a pod has stopped. One that the planners drop may still be writing.
@@ -67,11 +74,18 @@ func checkHolders(before, after *state.View) error {
 		case was.Member == "" || was.Blank:
 		case claims.RecordOf(now).Blank || claims.RecordOf(now).Member == "" || slices.Contains(claims.RecordOf(now).Discard, claims.RecordOf(now).Copy):
 			faults = append(faults, fmt.Errorf("volume %s has lost its data", old.Name))
+		case claims.RecordOf(now).Copy != was.Copy && !whole(claims.MoveOf(old), claims.RecordOf(now).Copy):
+			faults = append(faults, fmt.Errorf("volume %s was switched to a copy that is not whole", old.Name))
 		case present(before, old) && !present(after, now):
 			faults = append(faults, fmt.Errorf("the farm let go of %s, which has the only copy of volume %s", was.Node, old.Name))
 		}
 	}
 	return errors.Join(faults...)
+}
+
+// whole reports whether a copy that is not a volume's own has all its data.
+func whole(move claims.Move, c claims.Copy) bool {
+	return (move.Phase == claims.MoveVerified && c == move.To) || (move.Phase == claims.MoveStarting && c == move.From)
 }
 
 // present reports whether the MCN with a volume's data is in the farm.
@@ -194,7 +208,7 @@ func (r *ranch) checkMates(v *state.View) error {
 func (r *ranch) disturb(mayScale bool) {
 	h := rapid.SampledFrom(r.herds).Draw(r.t, "workload")
 	nodes := slices.DeleteFunc(state.List[*corev1.Node](r.view, ""), lookup.NodeLost)
-	switch what := r.draw(0, 7, "what"); {
+	switch what := r.draw(0, 8, "what"); {
 	case what < 2:
 		h.version++
 		r.apply(h.manifest())
@@ -212,6 +226,8 @@ func (r *ranch) disturb(mayScale bool) {
 		r.setReady(name, corev1.ConditionUnknown)
 	case what == 4 && mayScale && len(r.silent) > 0:
 		r.giveUp(r.silent[0])
+	case what == 5:
+		r.drain(nodes[r.draw(0, len(nodes)-1, "drained")].Name)
 	case mayScale:
 		r.scale(h)
 	}
@@ -222,6 +238,15 @@ func (r *ranch) disturb(mayScale bool) {
 		r.plan()
 		r.step()
 	}
+}
+
+// drain does what mcnctl drain does.
+func (f *farm) drain(name string) {
+	f.editNode(name, func(node *corev1.Node) {
+		if node.Spec.Unschedulable = true; !lookup.NodeDraining(node) {
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: api.TaintDraining, Effect: corev1.TaintEffectNoSchedule})
+		}
+	})
 }
 
 // giveUp is the operator's word that a silent MCN will not come back.
@@ -278,6 +303,11 @@ func (r *ranch) rest() map[string][]string {
 		spares := slices.DeleteFunc(slices.Clone(inUse[h.name]), func(name string) bool { return !strings.Contains(name, "-spare-") })
 		if want := min(max(h.replicas-h.listed, 0), h.spares); len(spares) != want {
 			r.t.Fatalf("%s uses the matched volumes %v, and should use %d", h.name, spares, want)
+		}
+	}
+	for _, volume := range state.List[*corev1.PersistentVolume](r.view, "") {
+		if move := claims.MoveOf(volume); move.Phase != "" {
+			r.t.Fatalf("volume %s still %s", volume.Name, move)
 		}
 	}
 	r.checkIdle(slices.Concat(slices.Collect(maps.Values(inUse))...))

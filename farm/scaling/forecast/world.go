@@ -29,6 +29,10 @@ const (
 	CopyImage Kind = "copy"
 	Leave     Kind = "leave"
 	Terminate Kind = "terminate"
+
+	MakeVolume  Kind = "make"
+	CopyVolume  Kind = "move"
+	DiscardCopy Kind = "discard"
 )
 
 // Step is one thing that the farm is waiting for.
@@ -41,7 +45,7 @@ const reason = "forecast"
 
 // Steps lists what could happen next. Any of them may be taken, in any order, on a draft of the same state.
 func Steps(r state.Reader) []Step {
-	return slices.Concat(podSteps(r), nodeSteps(r), machineSteps(r), imageSteps(r))
+	return slices.Concat(podSteps(r), nodeSteps(r), machineSteps(r), imageSteps(r), volumeSteps(r))
 }
 
 func podSteps(r state.Reader) (steps []Step) {

@@ -1,0 +1,51 @@
+package forecast
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
+)
+
+// volumeSteps are what MCNs do to their local volumes. Each volume has one at most, as a step replaces the whole object.
+func volumeSteps(r state.Reader) (steps []Step) {
+	works := func(c claims.Copy) bool {
+		member := state.Get[*api.Member](r, "", c.Member)
+		if member == nil {
+			return false
+		}
+		node := state.Get[*corev1.Node](r, "", member.Spec.NodeName)
+		return node != nil && lookup.NodeReady(node)
+	}
+	for _, volume := range state.List[*corev1.PersistentVolume](r, "") {
+		record, move := claims.RecordOf(volume), claims.MoveOf(volume)
+		kind := CopyVolume
+		switch {
+		case !claims.Local(volume):
+			continue
+		case record.Blank && works(record.Copy):
+			kind, record.Blank = MakeVolume, false
+		case slices.ContainsFunc(record.Discard, works):
+			kind, record.Discard = DiscardCopy, slices.DeleteFunc(record.Discard, works)
+		case move.Fault != nil || !works(move.From) || !works(move.To):
+			continue
+		case move.Phase == claims.MoveCopying:
+			move.Phase = claims.MoveCopied
+		case move.Phase == claims.MoveFinishing:
+			move.Phase = claims.MoveVerified
+		default:
+			continue
+		}
+		steps = append(steps, Step{kind, func(d *state.Draft) {
+			volume := state.Edit(volume)
+			record.Write(volume)
+			move.Write(volume)
+			d.Put(volume, reason)
+		}})
+	}
+	return steps
+}
