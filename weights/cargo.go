@@ -140,6 +140,8 @@ func (b *Board) standIns(c *Cargo) (pods []*Pod) {
 			pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool {
 				return v.Ephemeral != nil || (lookup.Persistent(&v) && slices.Contains(c.Volumes, claims.Follow(b.reader, user, &v).Volume))
 			})
+			// Variants that have no room for the data must not keep it where it is.
+			Unstick(&pod, "it follows its volumes")
 			p := NewPod(&pod)
 			p.Overflow, pods = api.OverflowDrain, append(pods, p)
 		}
@@ -208,12 +210,20 @@ func (b *Board) seat(pods []*Pod, n *Node) (refusal string) {
 	return ""
 }
 
-// Berth seats a cargo on an allowed MCN that has the disk for it too, and prefers the one that placement would choose. If there is none it says why.
+// Berth seats a cargo on an allowed MCN that has the disk for it too, and prefers one with its sticky variants, then the one that
+// placement would choose. If there is none it says why.
 func (b *Board) Berth(c *Cargo, allowed func(*Node) bool) (berth *Node, refusal string) {
+	if ahead := b.Forerunner(c); ahead != nil {
+		return nil, "its variant " + state.KeyOf(ahead) + " is to be placed first"
+	}
 	b.lift(c)
 	pods := b.standIns(c)
 	pods[0].Cargo = c
-	for _, n := range append([]*Node{b.Choose(b.Bundle(c))}, b.Nodes...) {
+	var homes []*Node
+	if pods[0].Sticky() {
+		homes = b.homes(pods[0])
+	}
+	for _, n := range slices.Concat(homes, []*Node{b.Choose(b.Bundle(c))}, b.Nodes) {
 		if n == nil || n == c.From || !allowed(n) {
 			continue
 		}

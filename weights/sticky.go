@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -9,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -47,6 +50,12 @@ func (p *Pod) nominee() string {
 // clings reports whether stickiness binds the pod's next placement. A pod that was freed is freed once: its stand-in is not.
 func (p *Pod) clings() bool {
 	return p.Sticky() && p.Pinned == "" && (p.Annotations[AnnotationUnstuck] == "" || Placed(p.Pod))
+}
+
+// Unstick frees a shallow copy of a pod to go to any MCN.
+func Unstick(pod *corev1.Pod, why string) {
+	pod.Annotations, pod.Status.NominatedNodeName = maps.Clone(pod.Annotations), ""
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, AnnotationUnstuck, why)
 }
 
 // mayStay reports whether an MCN is worth waiting for. One that is cordoned, leaving or ruled
@@ -131,9 +140,38 @@ func (b *Board) stickiness(p *Pod) (s stickiness) {
 		return s
 	}
 	if s.homes = b.homes(p); s.homes == nil && !p.Alone && p.company != nil {
-		s.company, s.toCome = p.company, max(b.replicas(p)-len(p.company), 0)
+		s.company, s.toCome = slices.Concat(p.company, b.followers(p)), max(b.replicas(p)-len(p.company), 0)
 	}
 	return s
+}
+
+// followers returns a pod's sticky variants that a drain has yet to move, but for the workloads that its company speaks for.
+func (b *Board) followers(p *Pod) (pods []*Pod) {
+	for _, n := range b.VariantNodes(p) {
+		if !n.Leaving || lookup.NodeLost(n.Node) {
+			continue
+		}
+		pods = append(pods, slices.DeleteFunc(p.VariantsOn(n), func(v *Pod) bool {
+			return !v.Sticky() || v.Controller == nil || v.DeletionTimestamp != nil ||
+				slices.ContainsFunc(p.company, func(other *Pod) bool { return other.Workload() == v.Workload() })
+		})...)
+	}
+	return pods
+}
+
+// Forerunner returns a variant of a cargo's pods that has no volume and that the same drain is
+// looking for an MCN for, or nil. It asks for room for them all, and the cargo then follows it.
+func (b *Board) Forerunner(c *Cargo) *Pod {
+	if c.From.Annotations[api.AnnotationInterrupted] != "" {
+		return nil
+	}
+	for _, p := range b.Waiting {
+		variant := func(user *corev1.Pod) bool { return Family(user) == Family(p.Pod) }
+		if p.Overflow == api.OverflowDrain && p.clings() && !lookup.UsesClaims(&p.Spec) && slices.ContainsFunc(c.Users, variant) && b.homes(p) == nil {
+			return p
+		}
+	}
+	return nil
 }
 
 func (s *stickiness) refusal(p *Pod, n *Node) refusal {

@@ -2,7 +2,6 @@ package scaling
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -248,8 +247,7 @@ func (p *pass) unstick(c *claim) {
 	first := c.pods[0]
 	message := fmt.Sprintf("No room can be made for it on %s (%s), so it goes to another MCN.", c.node.Name, p.board.Refusal(first, c.node))
 	shallow := *first.Pod
-	shallow.Annotations, shallow.Status.NominatedNodeName = maps.Clone(first.Annotations), ""
-	metav1.SetMetaDataAnnotation(&shallow.ObjectMeta, weights.AnnotationUnstuck, message)
+	weights.Unstick(&shallow, message)
 	freed := weights.NewPod(&shallow)
 	if p.board.Choose(freed) == nil && p.cheapest(func(s *set) bool { return p.takes(s, freed) }) == nil {
 		return

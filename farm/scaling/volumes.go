@@ -105,7 +105,7 @@ func (p *pass) withCargo(demand []*weights.Pod) []*weights.Pod {
 			})
 			if target := p.board.Node(move.ToNode); target != nil && move.Phase != claims.MoveWaiting {
 				p.board.Add(p.board.Bundle(cargo), target)
-			} else {
+			} else if p.board.Forerunner(cargo) == nil {
 				demand = append(demand, p.board.Bundle(cargo))
 			}
 		}

@@ -3,7 +3,9 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -84,4 +86,58 @@ func (f *farm) nodesOf(app string) (nodes []string) {
 	}
 	slices.Sort(nodes)
 	return nodes
+}
+
+// TestADrainKeepsAStickyFamilyTogether drains three replicas of 4 units with a volume each, and a variant of 5 that has none.
+func TestADrainKeepsAStickyFamilyTogether(t *testing.T) {
+	for name, c := range map[string]struct {
+		// ballast is the units in use on the MCNs b and c, whose capacity is 26.
+		ballast         [2]int
+		farm            string
+		volumes, reader string
+	}{
+		"on the one MCN with room for all": {ballast: [2]int{12, 2}, volumes: "c", reader: "c"},
+		"on a new MCN":                     {ballast: [2]int{12, 12}, volumes: "new", reader: "new"},
+		"or else parts it, and ends":       {ballast: [2]int{12, 13}, farm: "cloud: null", volumes: "c", reader: "b"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFarm(t)
+			f.check = checkHolders
+			f.setFarm(c.farm)
+			f.setNodeSet("default", "max: 3")
+			for i, node := range []string{"a", "b", "c"} {
+				if f.join(node, "small", nil); i > 0 {
+					f.apply(workload{kind: "Pod", name: node, weight: c.ballast[i-1], pod: "nodeName: " + node}.manifest())
+				}
+			}
+			f.run(0)
+			db := herd{workload: workload{kind: "Deployment", name: "db", replicas: 3, weight: 4}, provisions: true, sticky: true}
+			reader := workload{kind: "Deployment", name: "db", replicas: 1, weight: 5, pod: stickyRule}.manifest()
+			cordon := func(is bool) {
+				f.editNode("c", func(node *corev1.Node) { node.Spec.Unschedulable = is })
+			}
+			cordon(true)
+			f.apply(db.manifest())
+			f.apply(strings.Replace(reader, "{name: db}", "{name: reader}", 1))
+			f.run(0)
+			if nodes := f.nodesOf("db"); !slices.Equal(nodes, []string{"a", "a", "a", "a"}) {
+				t.Fatalf("the family starts on %v", nodes)
+			}
+			cordon(false)
+			f.drain("a")
+			f.run(time.Minute)
+			nodes := f.nodesOf("db")
+			for i, node := range nodes {
+				if len(node) > 1 {
+					nodes[i] = "new"
+				}
+			}
+			if want := []string{c.reader, c.volumes, c.volumes, c.volumes}; !slices.Equal(nodes, want) {
+				t.Errorf("the family is on %v, and not on %v", nodes, want)
+			}
+			if c.volumes == "new" && len(slices.Compact(f.nodesOf("db"))) != 1 {
+				t.Errorf("the family is on %v", f.nodesOf("db"))
+			}
+		})
+	}
 }
