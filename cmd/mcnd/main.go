@@ -15,11 +15,11 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
-// The unit starts mcnd again after exitFailure, and not after the others.
+// The unit starts mcnd again after exitFailure, and not after the others. None may be 2, which is the Go runtime's for a crash.
 const (
 	exitFailure = 1
-	exitUsage   = 2
 	exitRemoved = 3
+	exitUsage   = 78 // EX_CONFIG
 )
 
 func main() {
