@@ -27,14 +27,18 @@ type choice struct {
 }
 
 func choose(dataDir string) (choice, error) {
+	chosen, err := readChoice(dataDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		chosen = firstChoice(dataDir)
+		data, _ := json.Marshal(chosen) // plain fields cannot fail
+		err = continuity.AtomicWriteFile(filepath.Join(dataDir, choiceFile), data, 0o600)
+	}
+	return chosen, err
+}
+
+func readChoice(dataDir string) (chosen choice, err error) {
 	path := filepath.Join(dataDir, choiceFile)
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		chosen := firstChoice(dataDir)
-		data, _ = json.Marshal(chosen) // plain fields cannot fail
-		return chosen, continuity.AtomicWriteFile(path, data, 0o600)
-	}
-	var chosen choice
 	if err == nil {
 		err = json.Unmarshal(data, &chosen)
 	}
@@ -45,6 +49,14 @@ func choose(dataDir string) (choice, error) {
 		return choice{}, fmt.Errorf("read %s: %w", path, err)
 	}
 	return chosen, nil
+}
+
+// CheckStored fails for a data folder that New would refuse. It changes nothing.
+func CheckStored(dataDir string) error {
+	if _, err := readChoice(dataDir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func firstChoice(dataDir string) choice {

@@ -20,6 +20,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/atomicfile"
+	"github.com/micro-cloud-node/mcn/mcn/containerd"
 	"github.com/micro-cloud-node/mcn/mcn/host"
 	"github.com/micro-cloud-node/mcn/mcn/podnet"
 )
@@ -30,6 +31,10 @@ func (n *node) kubeconfigPath() string { return filepath.Join(n.config.DataDir, 
 // identifySelf reads the data folder's identity, or gets one by founding or joining a farm.
 func (n *node) identifySelf() (err error) {
 	if n.keyring, err = trust.OpenKeyring(n.config.DataDir); err != nil {
+		return err
+	}
+	// A newer release's file must be refused before the ledger is opened, which writes to it.
+	if err := containerd.CheckStored(n.config.DataDir); err != nil {
 		return err
 	}
 	if err := n.describeMachine(); err != nil {
