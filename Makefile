@@ -13,10 +13,42 @@ GO_TEST := MCN_BUILT=1 go test -ldflags=-s -vet=off -count=1 -exec '$(CURDIR)/sc
 UNITS = $(filter-out %/test/e2e %/test/chaos,$(shell go list ./...))
 
 .NOTPARALLEL:
-.PHONY: build demo test lint unit e2e chaos long bench clean
+.PHONY: install uninstall package check-package check-install build demo test lint unit e2e chaos long bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+VERSION = $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' mcn/api/api.go)
+ARCH = $(shell go env GOARCH)
+ARCHS = amd64 arm64
+# Copying into a folder of the user's own needs no root.
+INSTALL = $(if $(DESTDIR)$(filter-out /usr /usr/local,$(PREFIX)),,scripts/as-root) env DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install
+
+install:
+	@$(if $(DESTDIR),:,scripts/install demo)
+	packaging/stage bin/stage $(ARCH) $(VERSION)
+	@$(INSTALL) bin/stage
+
+uninstall:
+	@$(INSTALL) --undo
+
+package:
+	@scripts/install package
+	packaging/build $(VERSION) $(ARCHS)
+
+check-package:
+	@scripts/install package && scripts/install booted && go run -ldflags=-s ./test/booted/images
+	rm -rf bin/first bin/newer
+	DIST=bin/first packaging/build $(VERSION) $(ARCH)
+	DIST=bin/newer packaging/build $(VERSION).1 $(ARCH)
+	scripts/as-root test/booted/package bin/first bin/newer
+
+check-install:
+	@scripts/install booted && go run -ldflags=-s ./test/booted/images
+	scripts/as-root test/booted/clone
+
+web.tar: $(wildcard examples/web/*.go)
+	go run -ldflags=-s ./test/demo -save $@
 
 demo: build
 	@scripts/install demo
@@ -57,4 +89,4 @@ bench: build
 	$(GO_TEST) -p 1 -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' ./...
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist web.tar .tools

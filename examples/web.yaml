@@ -1,7 +1,7 @@
 # A web server behind the farm's balancer. Each pod weighs 4 units, and a local-1c-2g
 # MCN takes 20, so 2 replicas fit one MCN and 12 need three:
 #
-#   go run ./test/demo -save web.tar && mcnctl image import web.tar
+#   make web.tar && mcnctl image import web.tar
 #   kubectl apply -f examples/web.yaml
 #   kubectl scale deployment web --replicas 12
 apiVersion: apps/v1
