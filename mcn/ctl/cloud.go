@@ -61,7 +61,10 @@ func cloudCommand(a *app) *cobra.Command {
 
 func (o *cloudOptions) proposal(name string, now *api.FarmSpec) (api.CloudCheck, error) {
 	check := api.CloudCheck{Cloud: api.Backend{Name: name, Settings: map[string]string{}}, Credentials: map[string]string{}}
-	check.Balancer = o.balancer || (now.Balancer != nil && now.Balancer.Name == name)
+	if check.Balancer = o.balancer; now.Balancer != nil && now.Balancer.Name == name {
+		check.Balancer = true
+		maps.Copy(check.Cloud.Settings, now.Balancer.Settings)
+	}
 	if now.Cloud != nil && now.Cloud.Name == name {
 		maps.Copy(check.Cloud.Settings, now.Cloud.Settings)
 		check.Cloud.SecretName = now.Cloud.SecretName

@@ -1,0 +1,86 @@
+package clouds
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/micro-cloud-node/mcn/lb/balancer"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/test/harness"
+)
+
+func route(host, port, target string, targetPort int) string {
+	return fmt.Sprintf("%s:%s to %s:%d", host, port, target, targetPort)
+}
+
+// balancerConformance is what the providers' balancers must do. No stand-in carries
+// traffic, so it compares the answers with routes, which reads where the provider would send it.
+func balancerConformance(t *testing.T, r *rig, routes func(*testing.T) []string) {
+	s := newSuite(t, r.with("drainTimeout=1s"))
+	a, b := s.addressOf(t, s.launch(t, "a")), s.addressOf(t, s.launchIn(t, "b", s.zones[1]))
+	listeners := []balancer.Listener{
+		{Name: "api", Protocol: "TCP", Port: 6443, TargetPort: 6443},
+		{Name: "default.web.tcp-80", Service: "default/web", Protocol: "TCP", Port: 80, TargetPort: 30080, HealthPort: 30999},
+		{Name: "default.web.sctp-9", Service: "default/web", Protocol: "SCTP", Port: 9, TargetPort: 30009},
+		{Name: "default.few.tcp-80", Service: "default/few", Protocol: "TCP", Port: 80, TargetPort: 30081, SourceRanges: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}},
+	}
+	converge := func(states map[netip.Addr]api.BalancerState) map[string]balancer.Published {
+		for i := range listeners {
+			listeners[i].Targets = balancer.Targets(states)
+		}
+		answers := map[string]balancer.Published{}
+		for _, published := range get[balancer.Observed](t, s.rig, balancer.Operation, balancer.Wanted{FarmID: s.farmID, Listeners: listeners}).Listeners {
+			answers[published.Name] = published
+		}
+		return answers
+	}
+	settle := func(states map[netip.Addr]api.BalancerState, serving ...netip.Addr) (answers map[string]balancer.Published) {
+		t.Helper()
+		attached := map[netip.Addr]api.BalancerState{}
+		for _, address := range serving {
+			attached[address] = api.BalancerAttached
+		}
+		var want []string
+		harness.Eventually(t, "the balancer to settle", func() error {
+			answers, want = converge(states), nil
+			for _, l := range listeners[:min(len(listeners), 2)] {
+				if got := answers[l.Name]; got.Host == "" || !slices.Equal(got.Targets, balancer.Targets(attached)) {
+					return fmt.Errorf("the answer is %+v", got)
+				}
+				for _, address := range serving {
+					want = append(want, route(answers[l.Name].Host, fmt.Sprint(l.Port), address.String(), int(l.TargetPort)))
+				}
+			}
+			return nil
+		})
+		if got := routes(t); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			t.Fatalf("the provider has %q, want %q", got, want)
+		}
+		return answers
+	}
+
+	states := map[netip.Addr]api.BalancerState{a: api.BalancerAttached, b: api.BalancerAttached}
+	first := settle(states, a, b)
+	if first["api"].Host == first[listeners[1].Name].Host {
+		t.Errorf("the API and a Service share the address %s", first["api"].Host)
+	}
+	for i, want := range []string{"SCTP", "sources"} {
+		if got := first[listeners[2+i].Name]; !strings.Contains(got.Error, want) || got.Host != "" {
+			t.Errorf("got %+v, want an error about %s", got, want)
+		}
+	}
+
+	states[a] = api.BalancerDraining
+	if got := converge(states)["api"].Targets; !slices.Equal(got, balancer.Targets(states)) {
+		t.Errorf("as a drain starts, the targets are %v", got)
+	}
+	listeners[1].TargetPort++
+	if got := settle(states, b)[listeners[1].Name]; got.Host != first[got.Name].Host {
+		t.Errorf("a new node port moved the Service from %s to %s", first[got.Name].Host, got.Host)
+	}
+	listeners = nil
+	settle(nil)
+}

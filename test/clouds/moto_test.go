@@ -1,0 +1,151 @@
+package clouds
+
+import (
+	"encoding/json"
+	"fmt"
+	"html"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/test/harness"
+)
+
+const (
+	motoURL   = "http://127.0.0.1:5000"
+	motoImage = "ami-03cf127a"
+	ec2API    = "2016-11-15"
+	elbAPI    = "2015-12-01"
+
+	describeTypes = "ec2:DescribeInstanceTypes"
+)
+
+// moto stands between mcn-aws and moto, and adds what that lacks: faults, a check of
+// the machine's type, and the refusal of any action that the manual's policy leaves out.
+type moto struct {
+	*rig
+	client  *http.Client
+	allowed map[string]bool
+	// catalogue is kept, because moto takes seconds to write it.
+	catalogue atomic.Pointer[[]byte]
+}
+
+func awsRig(t *testing.T) *moto {
+	m := &moto{rig: newRig(t), allowed: policyActions(t)}
+	m.client = &http.Client{Transport: &http.Transport{DialContext: m.host.Machine.DialContext, DisableKeepAlives: true}}
+	m.host.Background(t, "env", "AWS_EC2_METADATA_DISABLED=true", "PYTHONDONTWRITEBYTECODE=1", "moto_server", "-H", "127.0.0.1", "-p", "5000")
+	harness.Eventually(t, "moto to start", func() error {
+		_, err := harness.Get(&m.host.Machine.Network, motoURL+"/moto-api/")
+		return err
+	})
+	m.zones, m.gpuType, m.faults = []string{"us-east-1a", "us-east-1b"}, "g5.xlarge", &faults{}
+	vpc := m.ask(t, "vpcId", ec2API, "CreateVpc", "CidrBlock=10.9.0.0/16")[0]
+	var subnets []string
+	for i, zone := range m.zones {
+		subnets = append(subnets, m.ask(t, "subnetId", ec2API, "CreateSubnet", "VpcId="+vpc, "AvailabilityZone="+zone, fmt.Sprintf("CidrBlock=10.9.%d.0/24", i))[0])
+	}
+	group := m.ask(t, "groupId", ec2API, "CreateSecurityGroup", "VpcId="+vpc, "GroupName=mcn", "GroupDescription=mcn")[0]
+	m.ask(t, "return", ec2API, "AuthorizeSecurityGroupIngress", "GroupId="+group, "IpPermissions.1.IpProtocol=-1", "IpPermissions.1.IpRanges.1.CidrIp=10.9.0.0/16")
+	m.spec = api.Backend{Name: "aws", Settings: map[string]string{
+		"region": "us-east-1", "network": strings.Join(subnets, ","), "firewall": group, "image": motoImage, "endpoint": m.serve(t, m), "metadataEndpoint": "off",
+	}}
+	m.credentials = map[string]string{"accessKeyID": "test", "secretAccessKey": "test"}
+	m.addressOf = func(t *testing.T, machine cloud.Machine) netip.Addr {
+		return netip.MustParseAddr(m.ask(t, "privateIpAddress", ec2API, "DescribeInstances", "InstanceId.1="+machine.ID)[0])
+	}
+	return m
+}
+
+func policyActions(t *testing.T) map[string]bool {
+	text, err := os.ReadFile(harness.Source("examples/clouds/aws-policy.json"))
+	must(t, err)
+	var policy struct{ Statement []struct{ Action []string } }
+	must(t, json.Unmarshal(text, &policy))
+	allowed := map[string]bool{}
+	for _, statement := range policy.Statement {
+		for _, action := range statement.Action {
+			allowed[action] = true
+		}
+	}
+	return allowed
+}
+
+var awsServices = map[string]string{ec2API: "ec2", elbAPI: "elasticloadbalancing"}
+
+// ask calls moto itself with parameters KEY=VALUE, and returns the text of each element of one name in its answer.
+func (m *moto) ask(t *testing.T, element, version, action string, parameters ...string) (found []string) {
+	t.Helper()
+	form := url.Values{"Action": {action}, "Version": {version}}
+	for _, parameter := range parameters {
+		key, value, _ := strings.Cut(parameter, "=")
+		form.Set(key, value)
+	}
+	status, body, err := m.forward(form, "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/"+awsServices[version]+"/aws4_request, SignedHeaders=host, Signature=0")
+	if err != nil || status != http.StatusOK {
+		t.Fatalf("%s: %v %s", action, err, body)
+	}
+	for _, match := range regexp.MustCompile("<"+element+">([^<]*)<").FindAllSubmatch(body, -1) {
+		found = append(found, html.UnescapeString(string(match[1])))
+	}
+	return found
+}
+
+func (m *moto) forward(form url.Values, authorization string) (status int, body []byte, err error) {
+	request, err := http.NewRequest(http.MethodPost, motoURL, strings.NewReader(form.Encode()))
+	if err != nil {
+		return 0, nil, err
+	}
+	request.Header = http.Header{"Authorization": {authorization}, "Content-Type": {"application/x-www-form-urlencoded"}}
+	response, err := m.client.Do(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer response.Body.Close()
+	body, err = io.ReadAll(response.Body)
+	return response.StatusCode, body, err
+}
+
+func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_ = r.ParseForm() // moto refuses what is left of a malformed one
+	refuse := func(status int, code string) {
+		w.WriteHeader(status)
+		fmt.Fprintf(w, "<Response><Errors><Error><Code>%s</Code><Message>refused</Message></Error></Errors></Response>", code)
+	}
+	action := awsServices[r.Form.Get("Version")] + ":" + r.Form.Get("Action")
+	fault, denied := m.faults.get()
+	if action != "ec2:RunInstances" {
+		fault = ""
+	}
+	switch {
+	case !m.allowed[action] || action == denied:
+		refuse(http.StatusForbidden, "UnauthorizedOperation")
+	case r.Form.Get("InstanceType") == noSuchType:
+		refuse(http.StatusBadRequest, "InvalidParameterValue")
+	case fault == backend.CodeSoldOut:
+		refuse(http.StatusInternalServerError, "InsufficientInstanceCapacity")
+	case fault == backend.CodeQuota:
+		refuse(http.StatusBadRequest, "VcpuLimitExceeded")
+	case fault == backend.CodeRateLimited:
+		refuse(http.StatusServiceUnavailable, "RequestLimitExceeded")
+	case action == describeTypes && m.catalogue.Load() != nil:
+		_, _ = w.Write(*m.catalogue.Load())
+	default:
+		status, body, err := m.forward(r.Form, r.Header.Get("Authorization"))
+		if err != nil || fault == lostAnswer {
+			status, body = http.StatusOK, []byte("<RunInstancesResponse><instancesSet>")
+		} else if action == describeTypes {
+			m.catalogue.Store(&body)
+		}
+		w.WriteHeader(status)
+		_, _ = w.Write(body)
+	}
+}
