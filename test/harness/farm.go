@@ -77,13 +77,17 @@ func closeShared() error {
 func (f *Farm) Grow(t testing.TB, n int, flags ...string) []*Host {
 	t.Helper()
 	var added []*Host
+	var join []string
 	for range n {
 		host := f.AddHost(t, fmt.Sprintf("h%d", len(f.Lab.Hosts())+1), lab.Size{})
 		if len(f.Hosts) == 0 {
 			host.Start(t, flags...)
 			host.AwaitReady(t)
 		} else {
-			host.Start(t, slices.Concat(f.JoinFlags(t), flags)...)
+			if join == nil {
+				join = f.JoinFlags(t)
+			}
+			host.Start(t, slices.Concat(join, flags)...)
 		}
 		f.Hosts, added = append(f.Hosts, host), append(added, host)
 	}
@@ -105,7 +109,9 @@ func (f *Farm) AddHost(t testing.TB, name string, size lab.Size) *Host {
 func (f *Farm) JoinFlags(t testing.TB) []string {
 	t.Helper()
 	member := f.live(t)
-	return []string{"--join", member.IP, "--token", strings.TrimSpace(member.Run(t, "mcnctl", "token", "create"))}
+	// A warning may come before the token.
+	printed := strings.Fields(member.Run(t, "mcnctl", "token", "create"))
+	return []string{"--join", member.IP, "--token", printed[len(printed)-1]}
 }
 
 // API returns a client of the first member whose mcnd runs.
