@@ -198,11 +198,15 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	if keep = p.last(m); keep != "" {
 		return keep
 	}
+	// This comes first because sorting volumes into cargoes is costly.
+	if keep = p.volumeAnchor(m.node, false); keep != "" {
+		return keep
+	}
 	moved := p.evacuees(m.node)
 	if p.othersBusy(m.node, moved) {
 		return fmt.Sprintf("without it the other MCNs would be at %d%% of their capacity or more", *p.spec.ScaleDownPercent)
 	}
-	if keep = cmp.Or(p.anchor(m.node.Pods), p.volumeAnchor(m.node, false), p.awaitedVolume(m), p.budgetSpent(m.node.Pods)); keep != "" {
+	if keep = cmp.Or(p.anchor(m.node.Pods), p.awaitedVolume(m), p.budgetSpent(m.node.Pods)); keep != "" {
 		return keep
 	}
 	wasLeaving := m.node.Leaving

@@ -18,6 +18,8 @@ const (
 	// AnnotationEvicted marks what kubectl drain has asked for: a cordoned Node whose volumes
 	// are to leave, and a pod whose eviction waits until its volumes have been copied.
 	AnnotationEvicted = "mcn.io/evicted"
+	// AnnotationAbandon, when "true" on a Node, lets it be deleted while it holds volumes. They then wait as for a dead MCN.
+	AnnotationAbandon = "mcn.io/abandon-volumes"
 
 	keyMove = RecordPrefix + "move"
 )

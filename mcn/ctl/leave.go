@@ -68,6 +68,8 @@ func (m *machine) leave(ctx context.Context, force bool, timeout time.Duration) 
 		if err := m.drainSelf(ctx, name, timeout); err != nil {
 			return err
 		}
+	} else if err := m.abandonVolumes(ctx, name); err != nil {
+		return err
 	}
 	// The daemon may close its API before it has answered.
 	refused := m.farm.Delete(ctx, client.PathOf[*corev1.Node]("", name))
@@ -84,6 +86,12 @@ func (m *machine) leave(ctx context.Context, force bool, timeout time.Duration) 
 	}
 	m.Printf("%s has left the farm\n", name)
 	return nil
+}
+
+func (m *machine) abandonVolumes(ctx context.Context, name string) error {
+	return m.patch(ctx, client.PathOf[*corev1.Node]("", name), types.MergePatchType, map[string]any{
+		"metadata": map[string]any{"annotations": map[string]string{claims.AnnotationAbandon: "true"}},
+	})
 }
 
 func (m *machine) podsOn(ctx context.Context, name string) ([]*corev1.Pod, error) {

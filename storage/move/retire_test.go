@@ -156,6 +156,25 @@ func TestALoweredCountMovesEverythingAndWaitsForRoom(t *testing.T) {
 	}
 }
 
+func TestAMigrationLaunchesForVolumesAndMovesThem(t *testing.T) {
+	for name, replicas := range map[string]int32{"in use": 1, "idle": 0} {
+		t.Run(name, func(t *testing.T) {
+			r := withDatabase(t)
+			r.scale("db", replicas)
+			r.awaitRunning(int(replicas))
+			r.cordonOthers()
+			r.launched("min: 1, max: 1")
+			r.nodeSet("new", "min: 0, max: 3")
+			r.apply("{apiVersion: v1, kind: NodeSet, metadata: {name: old, annotations: {" + api.AnnotationMigrateTo + ": new}}, spec: {min: 1, max: 1}}")
+			r.awaitTerminated()
+			r.scale("db", 1)
+			if r.settle("a", 1); !strings.HasPrefix(r.home("data"), "new-") || len(r.mcns) != 4 {
+				t.Errorf("after %d launches:\n%s", len(r.mcns)-3, r.describe())
+			}
+		})
+	}
+}
+
 func TestAnOperatorsDrainMovesEverythingAndIsNeverLifted(t *testing.T) {
 	r := withDatabase(t)
 	r.launched("min: 0, max: 1")

@@ -61,8 +61,12 @@ func TestMovingRedisOffMCNsThatWereJoinedByHand(t *testing.T) {
 
 	c.Mcnctl(t, "drain", first, "--undo")
 	c.Kubectl(t, "drain", second)
-	checkLeft(second)
+	third := checkLeft(second)
 	c.Kubectl(t, "delete", "node", second)
+
+	kept := movingData(t, f, movingAtRest(t, c, "files", ""))
+	f.Host(t, third).Run(t, "mcnctl", "leave", "--force")
+	mirrortest.Same(t, tree, kept)
 }
 
 func movingAwaitKept(t *testing.T, d *harness.DevFarm, node, text string) {
@@ -115,17 +119,23 @@ func TestLongMovingAsTheFarmGivesMachinesBack(t *testing.T) {
 	second := awaitGone(founder)
 	writer.check(t)
 
+	t.Log("a migration moves everything")
+	d.Apply(t, "{apiVersion: v1, kind: NodeSet, metadata: {name: last}, spec: {min: 1, max: 3}}")
+	d.Kubectl(t, "annotate", "nodeset", "next", api.AnnotationMigrateTo+"=last")
+	second = awaitGone(second)
+	writer.check(t)
+
 	t.Log("an operator's drain launches a machine when no other has room")
 	d.Mcnctl(t, "drain", second)
 	third := awaitGone(second)
 	writer.check(t)
 
 	t.Log("scale-down moves idle volumes unasked")
-	d.Kubectl(t, "patch", "nodeset", "next", "--type=merge", "-p", `{"spec":{"min":2}}`)
+	d.Kubectl(t, "patch", "nodeset", "last", "--type=merge", "-p", `{"spec":{"min":2}}`)
 	awaitScalingSize(t, d, 2)
 	pin(slices.DeleteFunc(d.Machines(t), func(name string) bool { return name == third })[0])
 	d.Kubectl(t, "scale", "deployment/redis", "--replicas=0")
-	d.Kubectl(t, "patch", "nodeset", "next", "--type=merge", "-p", `{"spec":{"min":1}}`)
+	d.Kubectl(t, "patch", "nodeset", "last", "--type=merge", "-p", `{"spec":{"min":1}}`)
 	awaitGone(third)
 	d.Kubectl(t, "scale", "deployment/redis", "--replicas=1")
 	writer.check(t)

@@ -44,7 +44,7 @@ func KeepNamespace(_ *state.Draft, namespace *corev1.Namespace) error {
 
 // KeepNode protects the last Node, without which there is no farm, and a live one whose data could still be moved.
 func KeepNode(d *state.Draft, node *corev1.Node) error {
-	if member := lookup.MemberOfNode(d, node.Name); member != nil && !lookup.NodeLost(node) {
+	if member := lookup.MemberOfNode(d, node.Name); member != nil && !lookup.NodeLost(node) && node.Annotations[claims.AnnotationAbandon] != "true" {
 		d.DependOnAll(&corev1.PersistentVolume{})
 		if keeps := claims.Keeps(d, member.Name); keeps != "" {
 			return fmt.Errorf(`%s; "mcnctl drain %s" moves its local volumes to other MCNs`, keeps, node.Name)
