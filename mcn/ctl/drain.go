@@ -121,6 +121,11 @@ func (a *app) leftOn(ctx context.Context, name string) (string, error) {
 	if !lookup.NodeDraining(&node) {
 		return "", fmt.Errorf("the drain of %s was undone", name)
 	}
+	// The pods are read first, as the report names a cloud disk only once they have gone.
+	pods, err := client.List[*corev1.Pod](ctx, a.farm, "", map[string][]string{"fieldSelector": {"spec.nodeName=" + name}})
+	if err != nil {
+		return "", err
+	}
 	var report api.Report
 	if err := a.farm.Get(ctx, "/farm/status", &report); err != nil {
 		return "", err
@@ -128,12 +133,11 @@ func (a *app) leftOn(ctx context.Context, name string) (string, error) {
 	if i := slices.IndexFunc(report.Nodes, func(n api.NodeReport) bool { return n.Name == name }); i >= 0 && report.Nodes[i].Keeps != "" {
 		return report.Nodes[i].Keeps, nil
 	}
-	pods, err := client.List[*corev1.Pod](ctx, a.farm, "", map[string][]string{"fieldSelector": {"spec.nodeName=" + name}})
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return lookup.PodFinished(pod) || lookup.ControllerKind(pod) == "DaemonSet"
 	})
 	if len(pods) == 0 {
-		return "", err
+		return "", nil
 	}
 	left := fmt.Sprintf("it has %s left, such as %s/%s", count(len(pods), "pod"), pods[0].Namespace, pods[0].Name)
 	if lookup.ControllerKind(pods[0]) == "" {
