@@ -194,9 +194,14 @@ func TestSurvivalThroughABackup(t *testing.T) {
 	c.Apply(t, farmApp)
 	c.Kubectl(t, "create", "secret", "generic", "s", "--from-literal", "password=hunter2")
 	c.AwaitPods(t, "app=app", 3)
-	const everything = "namespaces,deployments,replicasets,pods,services,secrets,configmaps,serviceaccounts,clusterroles,tokens"
+	// The stored kinds are those that can be watched. A restore drops the records of the machines,
+	// keeps their kubeconfigs as Credentials, and has events of its own.
+	everything := strings.Join(slices.DeleteFunc(strings.Fields(c.Kubectl(t, "api-resources", "--verbs=watch", "-o", "name")), func(kind string) bool {
+		name, _, _ := strings.Cut(kind, ".")
+		return slices.Contains([]string{"nodes", "members", "machines", "credentials", "events"}, name)
+	}), ",")
 	objects := func(c *harness.Client) string {
-		return c.Kubectl(t, "get", everything, "-A", "-o", "jsonpath={range .items[*]}{.metadata.uid} {.data}{end}")
+		return c.Kubectl(t, "get", everything, "-A", "-o", "jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.uid} {.data}{'\\n'}{end}")
 	}
 	before := objects(c)
 	withPassphrase := func(passphrase string, args ...string) []string {
