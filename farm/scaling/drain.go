@@ -68,8 +68,11 @@ func (p *pass) neededAgain(m *machine) string {
 		return "its NodeSet is below its minimum"
 	}
 	for _, pod := range p.homeless {
-		if (pod.Cargo != nil && pod.Cargo.From == m.node) ||
-			(pod.Overflow == api.OverflowDrain && slices.ContainsFunc(m.pods, func(old *weights.Pod) bool { return old.Workload() == pod.Workload() })) {
+		awaitedBy := func(old *weights.Pod) bool {
+			// A ReplicaSet keeps an old pod until all of its others are placed, whichever of them was made to replace it.
+			return old.Workload() == pod.Workload() && (pod.Overflow == api.OverflowDrain || (old.DeletionTimestamp == nil && !lookup.PodStateful(old.Pod)))
+		}
+		if (pod.Cargo != nil && pod.Cargo.From == m.node) || slices.ContainsFunc(m.pods, awaitedBy) {
 			return noRoomFor(pod)
 		}
 	}
