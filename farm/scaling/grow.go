@@ -18,7 +18,7 @@ const reasonAllFull = "every general-purpose MCN has reached its threshold"
 func (p *pass) grow() {
 	for _, s := range p.sets {
 		for s.size.staying < s.min && p.obstacle(s) == "" {
-			p.launch(s, fmt.Sprintf("NodeSet %s must have %s", s.Name, weights.Count(s.min, "machine")))
+			p.launch(s, fmt.Sprintf("NodeSet %s must have %s", s.Name, s.least()))
 		}
 	}
 	var hopeless *weights.Pod

@@ -23,6 +23,8 @@ type set struct {
 	status   api.NodeSetStatus
 	min, max int32
 	size     headcount
+	// raised and lowered are true when a signal sets min or max.
+	raised, lowered bool
 	// unbought is how many machines the set would get if it might launch.
 	ready, adopted, unbought int32
 	// stuck says why the set is larger than it may be.
@@ -49,7 +51,8 @@ func (p *pass) loadSets() {
 			s.max = s.min
 		}
 		if s.successor == "" {
-			s.min, s.max = lookup.Signalled(p.d, stored, s.min, s.max)
+			least, most := lookup.Signalled(p.d, stored, s.min, s.max)
+			s.min, s.max, s.raised, s.lowered = least, most, least > s.min, most < s.max
 		}
 		priced = priced && (p.unknown(s) != "" || s.status.Offering.HourlyMicros > 0)
 		p.sets = append(p.sets, s)
@@ -65,6 +68,16 @@ func (p *pass) loadSets() {
 			x.premium()-y.premium(),
 		)
 	})
+}
+
+func (s *set) least() string { return bound(s.min, s.raised) }
+func (s *set) most() string  { return bound(s.max, s.lowered) }
+
+func bound(machines int32, signalled bool) string {
+	if signalled {
+		return weights.Count(machines, "machine") + " while a signal lasts"
+	}
+	return weights.Count(machines, "machine")
 }
 
 // premium puts spot machines before their like on demand: clouds give one price for a type, and spot is under it.
@@ -126,7 +139,7 @@ func (p *pass) obstacle(s *set) string {
 	case p.size.held >= *p.spec.MaxNodes:
 		return fmt.Sprintf("the farm is at its maxNodes of %d", *p.spec.MaxNodes)
 	case s.size.held-s.size.doomed >= s.max:
-		return fmt.Sprintf("it is at its limit of %s", weights.Count(s.max, "machine"))
+		return "it is at its limit of " + s.most()
 	}
 	return p.stampede(s)
 }

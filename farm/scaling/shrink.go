@@ -108,7 +108,7 @@ func surplusReason(m *machine) string {
 	if m.set == nil {
 		return fmt.Sprintf("NodeSet %s was deleted", m.Spec.NodeSet)
 	}
-	return fmt.Sprintf("NodeSet %s may have only %s", m.set.Name, weights.Count(m.set.max, "machine"))
+	return fmt.Sprintf("NodeSet %s may have only %s", m.set.Name, m.set.most())
 }
 
 func (p *pass) cancelSurplusLaunches() (changed bool) {
@@ -191,7 +191,7 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	case s.successor != "":
 		return cmp.Or(p.anchor(m.node.Pods), p.volumeAnchor(m.node, true), "it waits for its turn to move to NodeSet "+s.successor)
 	case s.size.staying-s.size.lost <= s.min:
-		return fmt.Sprintf("NodeSet %s must have %s", s.Name, weights.Count(s.min, "machine"))
+		return fmt.Sprintf("NodeSet %s must have %s", s.Name, s.least())
 	case s.inheriting != "":
 		return "its NodeSet is taking the work of NodeSet " + s.inheriting
 	}

@@ -56,7 +56,7 @@ func checkSignalMovesPods(t *testing.T, d *harness.DevFarm) {
 	})
 	awaitScalingSize(t, d, 2)
 	for _, node := range scalingReport(t, d.Client).Nodes {
-		if !strings.Contains(node.Message, "must have 2 machines") {
+		if !strings.Contains(node.Message, "must have 2 machines while a signal lasts") {
 			t.Errorf("the signal should be what keeps %s, but its message is %q", node.Name, node.Message)
 		}
 	}
