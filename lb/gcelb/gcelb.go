@@ -67,7 +67,7 @@ func (b *Balancer) begin(ctx context.Context, wanted balancer.Wanted) (p *pass, 
 	if p.subnet, err = p.Subnet(); err != nil {
 		return nil, err
 	}
-	if p.zones, err = p.Project.Zones(); err != nil {
+	if p.zones, err = p.Zones(); err != nil {
 		return nil, err
 	}
 	return p, p.survey(ctx)
