@@ -83,13 +83,16 @@ func (a *app) awaitMigration(ctx context.Context, old target, successor string, 
 
 // nodeSetLacking waits for no machine that the farm will not launch or terminate.
 func nodeSetLacking(set *api.NodeSet) string {
+	least, _ := set.Spec.Limits()
 	switch status := &set.Status; {
 	case !set.Spec.Launches() || status.Migration != nil:
 		return ""
+	case status.Offering == nil && status.Message != "" && status.Ready >= max(least, ptr.Deref(set.Spec.Count, 0)):
+		return "" // it needs no cloud
 	case status.Offering == nil || !ptr.Equal(status.AppliedCount, set.Spec.Count):
 		return cmp.Or(status.Message, "the farm has not yet acted on it")
-	case status.Ready != max(status.Desired, min(status.Ready, status.Adopted)):
-		return cmp.Or(status.Message, fmt.Sprintf("%d of %d MCNs are ready", status.Ready, status.Desired))
+	case status.Ready != max(least, status.Desired, min(status.Ready, status.Adopted)):
+		return cmp.Or(status.Message, fmt.Sprintf("%d of %d MCNs are ready", status.Ready, max(least, status.Desired)))
 	}
 	return ""
 }

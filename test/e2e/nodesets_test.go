@@ -270,3 +270,21 @@ func TestLongNodeSetsSpotAndAuxiliary(t *testing.T) {
 		t.Errorf("want a drain and a launch at one moment, and then a termination; got %+v", decisions)
 	}
 }
+
+func TestLongNodeSetsMigrationCarriesVolumes(t *testing.T) {
+	t.Parallel()
+	d := harness.NewDevFarm(t, 2)
+	d.ImportStock(t)
+	d.Apply(t, movingClaim("data")+`---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: keeper}, spec: {selector: {matchLabels: {app: keeper}}, template: {metadata: {labels: {app: keeper}},
+  spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
+    containers: [{name: keeper, image: 'localhost/busybox:1', command: [sleep, '600'], volumeMounts: [{name: data, mountPath: /data}]}]}}}}`)
+	d.Kubectl(t, "exec", d.AwaitPods(t, "app=keeper", 1)[0].Name, "--", "sh", "-c", "echo kept >/data/note")
+	d.Apply(t, nodeSetManifest("next", "max: 1", "kubernetes.io/instanceType: local-2c-4g"))
+	d.Mcnctl(t, "nodeset", "migrate", "default", "next")
+	pod := d.AwaitPods(t, "app=keeper", 1)[0]
+	if note := d.Kubectl(t, "exec", pod.Name, "--", "cat", "/data/note"); strings.TrimSpace(note) != "kept" || !strings.HasPrefix(pod.Spec.NodeName, "next-") {
+		t.Errorf("the pod is on %s, and its volume holds %q", pod.Spec.NodeName, note)
+	}
+	awaitScalingSize(t, d, 1)
+}
