@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// StickyScheduler, as a pod's schedulerName or the value of AnnotationScheduler, sends the pod to where its variants are.
+	// StickyScheduler sends a pod to where its variants are. It goes in schedulerName or in AnnotationScheduler.
 	StickyScheduler = "stickToExistingNodeScheduler"
 	// AnnotationScheduler is the older way to name a scheduler.
 	AnnotationScheduler = "scheduler.alpha.kubernetes.io/name"
