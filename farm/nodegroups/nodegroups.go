@@ -266,10 +266,6 @@ func (s server) delete(r *http.Request, _ []byte) (call.Reply, error) {
 		if err == nil {
 			_, _, err = registry.Delete(d, set, metav1.DeleteOptions{}, reason)
 		}
-		// The caller may delete groups; it is the state of this one that stands in the way.
-		if apierrors.IsForbidden(err) {
-			return refusal(http.StatusConflict, err.Error())
-		}
 		return err
 	})
 	return call.Reply{Code: http.StatusOK, Body: message{"NodeGroup deleted successfully"}}, err

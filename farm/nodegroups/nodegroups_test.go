@@ -27,7 +27,7 @@ func newRig(t *testing.T) rig {
 	return rig{t, s}
 }
 
-// call writes the farm's organisation for ORG, and the field is_auxilliary for AUX.
+// call writes the farm's organisation for ORG, and auxiliaryField for AUX.
 func (r rig) call(method, suffix, body string, code int) *httptest.ResponseRecorder {
 	r.Helper()
 	mux, w, farm := http.NewServeMux(), httptest.NewRecorder(), lookup.Farm(r.store.View())

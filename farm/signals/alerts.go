@@ -72,7 +72,7 @@ func (s server) postAlerts(r *http.Request, list json.RawMessage) (call.Reply, e
 				answer = api.SignalResponse{Name: name, Result: api.ResultRefused, Message: err.Error()}
 				if response.Message == "" {
 					code, response.Message = http.StatusUnprocessableEntity, fmt.Sprintf("alert %.100q: %v", a.Labels["alertname"], err)
-					if status, known := err.(apierrors.APIStatus); known { //nolint:errorlint // nothing here wraps one
+					if status, known := err.(apierrors.APIStatus); known {
 						code = int(status.Status().Code)
 					}
 				}

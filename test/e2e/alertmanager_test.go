@@ -16,7 +16,7 @@ func TestAlertmanagerScalesAWorkload(t *testing.T) {
 	c, host := farm.API(t), farm.Hosts[0]
 	c.Mcnctl(t, "farm", "set", "signalCooldown=3s")
 	c.Apply(t, scalingDeployment("web", 1, 1, "schedulingGates: [{name: only-counted}]", ""))
-	host.WriteFile(t, "/etc/mcn-ca.crt", string(c.Config.CAData), 0o644)
+	host.WriteFile(t, "/etc/mcn-ca.crt", c.Kubectl(t, "get", "configmap", "kube-root-ca.crt", "-o", `jsonpath={.data.ca\.crt}`), 0o644)
 	host.WriteFile(t, "/etc/mcn-token", c.Mcnctl(t, "token", "create", "--role", "scale"), 0o600)
 	host.WriteFile(t, "/etc/alertmanager.yml", `
 route: {receiver: mcn, group_wait: 0s, group_interval: 1s}

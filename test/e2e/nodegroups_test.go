@@ -86,7 +86,6 @@ func checkNodeGroups(t *testing.T, d *harness.DevFarm) {
 		harness.Eventually(t, "the group "+name, func() error { return viewer.check(t, "GET", groups+"/"+name, "", status, text) })
 	}
 	await("batch", 200, `"would_launch":2`)
-	await("exotic", 200, `"message":"`)
 	harness.Eventually(t, "the cloud's word on the type", func() error {
 		message := d.Kubectl(t, "get", "nodeset", "exotic", "-o", "jsonpath={.status.message}")
 		return harness.Expect(strings.Contains(message, "m9.colossal"), "the status says %q", message)

@@ -87,7 +87,8 @@ type stage struct {
 	replicas int32
 }
 
-func play(t *testing.T, stages ...stage) (lines []string, ended error) {
+// play returns what the monitor said, and last why it ended.
+func play(t *testing.T, stages ...stage) (lines []string) {
 	synctest.Test(t, func(t *testing.T) {
 		w, config := &world{expiries: map[string]time.Time{}, limit: 100, status: 200}, defaults()
 		config.HTTP, config.Farm, config.Say = &http.Client{Transport: w}, w, func(line string) { w.lines = append(w.lines, line) }
@@ -107,9 +108,10 @@ func play(t *testing.T, stages ...stage) (lines []string, ended error) {
 			w.mu.Unlock()
 		}
 		stop()
-		ended, lines = <-done, w.lines
+		ended := <-done
+		lines = append(w.lines, "ended: "+ended.Error())
 	})
-	return lines, ended
+	return lines
 }
 
 func needs(n int32) func(*world) { return func(w *world) { w.needs = n } }
@@ -123,7 +125,7 @@ func TestItStepsUpUntilFastAndDownWhenCalm(t *testing.T) {
 }
 
 func TestUnderSteadyLoadItTriesLessAndLessOften(t *testing.T) {
-	lines, _ := play(t, stage{needs(3), 2 * time.Hour, 3})
+	lines := play(t, stage{needs(3), 2 * time.Hour, 3})
 	// The waits are 5, 10, 20, 40 and 40 minutes, and so outlast a signal that is not renewed.
 	if ups, downs := count(lines, "up"), count(lines, "down"); downs != 5 || ups != downs+2 {
 		t.Errorf("it said:\n%s", strings.Join(lines, "\n"))
@@ -139,21 +141,21 @@ func TestItStopsAtLimitsAndWaitsForReadiness(t *testing.T) {
 }
 
 func TestAWrongURLScalesNothing(t *testing.T) {
-	lines, _ := play(t, stage{func(w *world) { w.status = 404 }, 10 * time.Minute, 1})
+	lines := play(t, stage{func(w *world) { w.status = 404 }, 10 * time.Minute, 1})
 	if count(lines, "warning: the URL answers 404") != 1 {
 		t.Errorf("it said %q", lines)
 	}
 }
 
 func TestItOutlastsAnOutageButNotARevocation(t *testing.T) {
-	_, ended := play(t,
+	lines := play(t,
 		stage{needs(3), 2 * time.Minute, 3},
 		stage{func(w *world) { w.refusal = errors.New("no leader") }, 20 * time.Minute, 1},
 		stage{func(w *world) { w.refusal = nil }, 2 * time.Minute, 3},
 		stage{func(w *world) { w.refusal = apierrors.NewUnauthorized("revoked") }, time.Hour, 1},
 	)
-	if !apierrors.IsUnauthorized(ended) {
-		t.Errorf("it ended with %v", ended)
+	if last := lines[len(lines)-1]; last != "ended: revoked" {
+		t.Errorf("its last line is %q", last)
 	}
 }
 
