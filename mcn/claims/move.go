@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// AnnotationMovable, when "true" on a pod, lets automatic scale-down interrupt it to move its volumes.
+	// AnnotationMovable is "true" on a pod that automatic scale-down may interrupt to move its volumes.
 	AnnotationMovable = "mcn.io/movable"
 	// AnnotationEvicted marks what kubectl drain has asked for: a cordoned Node whose volumes
 	// are to leave, and a pod whose eviction waits until its volumes have been copied.
 	AnnotationEvicted = "mcn.io/evicted"
-	// AnnotationAbandon, when "true" on a Node, lets it be deleted while it holds volumes. They then wait as for a dead MCN.
+	// AnnotationAbandon is "true" on a Node that may be deleted while it holds volumes. They then wait as for a dead MCN.
 	AnnotationAbandon = "mcn.io/abandon-volumes"
 
 	keyMove = RecordPrefix + "move"
