@@ -89,12 +89,22 @@ func (b *Board) templatesOf(volume *corev1.PersistentVolume) (pods []*corev1.Pod
 	}
 	consider := func(template *corev1.PodTemplateSpec, own bool) {
 		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-		if pod.Namespace = claim.Namespace; own || claims.Names(pod, claim.Name) {
+		if pod.Namespace = claim.Namespace; own || claims.Names(pod, claim.Name) || claims.Lists(&pod.Spec, claim.Name) {
 			pods = append(pods, pod)
 		}
 	}
 	for _, deployment := range state.List[*appsv1.Deployment](b.reader, claim.Namespace) {
 		consider(&deployment.Spec.Template, false)
+	}
+	for _, set := range state.List[*appsv1.ReplicaSet](b.reader, claim.Namespace) {
+		if lookup.ControllerKind(set) != "Deployment" {
+			consider(&set.Spec.Template, false)
+		}
+	}
+	for _, controller := range state.List[*corev1.ReplicationController](b.reader, claim.Namespace) {
+		if controller.Spec.Template != nil {
+			consider(controller.Spec.Template, false)
+		}
 	}
 	for _, set := range state.List[*appsv1.StatefulSet](b.reader, claim.Namespace) {
 		// A StatefulSet puts its selector's labels on the claims that it makes.

@@ -118,6 +118,21 @@ func Pooled(spec *corev1.PodSpec) bool {
 	return false
 }
 
+// Lists reports whether a template offers its replicas the claim of that name.
+func Lists(spec *corev1.PodSpec, claim string) bool {
+	for i := range spec.Volumes {
+		if !lookup.PerReplica(&spec.Volumes[i]) {
+			continue
+		}
+		for name := range strings.SplitSeq(spec.Volumes[i].CSI.VolumeAttributes["claims"], ",") {
+			if strings.TrimSpace(name) == claim {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Replicated reports whether a pod's volume of that name came from a Pool, so that no other replica may have it.
 func Replicated(pod *corev1.Pod, volume string) bool {
 	list := pod.Annotations[AnnotationReplicated]

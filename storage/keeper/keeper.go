@@ -157,7 +157,21 @@ func filled(volume *corev1.PersistentVolume) bool {
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" })
 }
 
+// machineOf returns the record of the machine that the farm launched for a member, or nil.
+func machineOf(r state.Reader, memberID string) *api.Machine {
+	for _, m := range state.List[*api.Machine](r, "") {
+		if memberID != "" && m.Status.MemberID == memberID {
+			return m
+		}
+	}
+	return nil
+}
+
 func (k *Keeper) makeFolder(_ context.Context, d *state.Draft, volume *corev1.PersistentVolume) error {
+	// An MCN that was given up for its silence can be heard from again before the cloud has acted.
+	if m := machineOf(d, k.MemberID); m != nil && m.Status.Phase == api.MachineRetired {
+		return errors.New("this machine is to be terminated")
+	}
 	name := claims.RecordOf(volume).Folder
 	_, err := k.Root.Open(volume, name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -172,7 +186,12 @@ func (k *Keeper) makeFolder(_ context.Context, d *state.Draft, volume *corev1.Pe
 }
 
 // adopt takes back a volume that this machine had under an earlier membership, or in the farm that a backup was taken of.
+// A launched machine was kept only for its old member's volumes, and would now be terminated with them. So the farm disowns it.
 func (k *Keeper) adopt(_ context.Context, d *state.Draft, volume *corev1.PersistentVolume) error {
+	if m := machineOf(d, claims.RecordOf(volume).Member); m != nil && m.Status.Phase != api.MachineRetired {
+		d.Remove(m, "it was joined again by hand, as "+k.NodeName)
+		events.Warning(d, volume, "MachineDisowned", "The machine "+m.Name+" now counts as joined by hand, and the farm will not terminate it.")
+	}
 	volume = claims.Amend(d, volume, "its data is on "+k.NodeName, func(r *claims.Record) { r.Member, r.Node = k.MemberID, k.NodeName })
 	events.Normal(d, volume, "VolumeFound", "The volume's data is on "+k.NodeName+", which has joined the farm again.")
 	return nil

@@ -110,26 +110,30 @@ func switchOver(move *claims.Move, record *claims.Record) {
 	move.Phase, move.Message, move.Setback = claims.MoveStarting, "", claims.Setback{}
 }
 
-// conclude has the old copies of a group deleted once its pods have started on the new ones.
+// conclude has the old copies of a group deleted once its pods have started on the new ones. That
+// of a volume which a pod may have written to goes at once: it is stale, and no way back.
 func conclude(d *state.Draft, volumes []*corev1.PersistentVolume) {
 	waitsFor := ""
 	for _, volume := range volumes {
 		if pod := awaited(d, volume); pod != nil {
 			waitsFor = "the old copy is kept until pod " + state.KeyOf(pod) + " has started"
+		} else if waitsFor == "" && claims.Lasting(d, volume) && claims.Stranded(d, volume) != "" {
+			waitsFor = "the old copy is kept while " + claims.RecordOf(volume).Node + " is silent"
 		}
 	}
 	for _, volume := range volumes {
 		move := claims.MoveOf(volume)
-		source, current := state.Get[*api.Member](d, "", move.From.Member), claims.RecordOf(volume).Copy == move.To
+		source := state.Get[*api.Member](d, "", move.From.Member)
+		wayBack := source != nil && claims.RecordOf(volume).Copy == move.To && !used(d, volume)
 		switch {
-		case current && source != nil && claims.Holder(d, volume) == nil:
+		case wayBack && claims.Holder(d, volume) == nil:
 			message := fmt.Sprintf("%s left the farm before a pod was seen to start there, so the volume is back on %s as it was when its pods stopped", move.ToNode, move.FromNode)
 			tell(d, volume, events.Warning, "MoveUndone", message)
 			amend(d, volume.Name, message, func(move *claims.Move, record *claims.Record) {
 				record.SwitchTo(source, move.From.Folder)
 				*move = claims.Move{}
 			})
-		case current && source != nil && waitsFor != "":
+		case wayBack && waitsFor != "":
 			amend(d, volume.Name, waitsFor, func(move *claims.Move, _ *claims.Record) { move.Message = waitsFor })
 		default:
 			amend(d, volume.Name, "its old copy is no longer needed", func(move *claims.Move, record *claims.Record) {
@@ -141,16 +145,23 @@ func conclude(d *state.Draft, volumes []*corev1.PersistentVolume) {
 }
 
 // awaited returns a pod that is to start on a volume, or nil if none is or one has. Others may wait for reasons of their own.
-func awaited(r state.Reader, volume *corev1.PersistentVolume) (first *corev1.Pod) {
-	for _, pod := range claims.Users(r, volume) {
-		if pod.Spec.NodeName == claims.RecordOf(volume).Node && control.Started(pod) {
-			return nil
-		}
-		if first == nil && pod.DeletionTimestamp == nil {
-			first = pod
-		}
+func awaited(r state.Reader, volume *corev1.PersistentVolume) *corev1.Pod {
+	users := claims.Users(r, volume)
+	if i := slices.IndexFunc(users, lookup.PodActive); i >= 0 && !used(r, volume) {
+		return users[i]
 	}
-	return first
+	return nil
+}
+
+// used reports whether a container has run on a volume's present copy. Its pod may still be Pending for the sake of another.
+func used(r state.Reader, volume *corev1.PersistentVolume) bool {
+	ran := func(c corev1.ContainerStatus) bool {
+		return c.State.Running != nil || c.State.Terminated != nil || c.LastTerminationState.Terminated != nil
+	}
+	return slices.ContainsFunc(claims.Users(r, volume), func(pod *corev1.Pod) bool {
+		return pod.Spec.NodeName == claims.RecordOf(volume).Node &&
+			(control.Started(pod) || slices.ContainsFunc(pod.Status.InitContainerStatuses, ran) || slices.ContainsFunc(pod.Status.ContainerStatuses, ran))
+	})
 }
 
 // forgetEvictions lets an MCN that was uncordoned keep what it still has.

@@ -202,6 +202,7 @@ func TestASilentMachineIsKeptUntilItsDataIsGivenUp(t *testing.T) {
 		_, err := binding.GiveUp(d, "a")
 		must(r, err)
 	})
+	clear(r.written)
 	r.awaitTerminated()
 }
 

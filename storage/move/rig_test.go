@@ -70,6 +70,7 @@ type mcn struct {
 	name   string
 	root   folder.Root
 	server atomic.Pointer[httptest.Server]
+	keeper *keeper.Keeper
 	kill   func()
 }
 
@@ -139,6 +140,7 @@ func (r *rig) boot(name string) {
 	close(synced)
 	k, err := keeper.New(keeper.Config{MemberID: "id-" + name, NodeName: name, Store: r.store, Synced: synced, Root: m.root, RunDir: r.TempDir(), Log: log})
 	must(r, err)
+	m.keeper = k
 	agent := &move.Agent{Store: r.store, MemberID: "id-" + name, Root: m.root, Peers: r, Idle: k.Idle, Log: log}
 	mux := http.NewServeMux()
 	mux.HandleFunc(move.PassRoute, agent.ServePass)
