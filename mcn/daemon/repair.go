@@ -16,6 +16,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/roster"
+	"github.com/micro-cloud-node/mcn/farm/scaling"
 	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -169,8 +170,13 @@ func lossIn(machines []cloud.Machine, view state.Reader, self *api.Member, absen
 	listed := func(m *api.Member) bool {
 		return slices.ContainsFunc(machines, func(machine cloud.Machine) bool { return machine.Name == m.Spec.Machine })
 	}
+	// A cloud's silence says nothing of another cloud's machine, or of one that it never showed.
+	mayExist := func(m *api.Member) bool {
+		record := state.Get[*api.Machine](view, "", m.Spec.Machine)
+		return listed(m) || (record != nil && (record.Status.ProviderID == "" || !scaling.Ours(&lookup.Farm(view).Spec, record)))
+	}
 	// A list that lacks this very machine is of some other account or region, and proves nothing.
-	loss := roster.Loss{Proven: (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(absent, listed)}
+	loss := roster.Loss{Proven: (self.Spec.Machine == "" || listed(self)) && !slices.ContainsFunc(absent, mayExist)}
 	for _, machine := range machines {
 		// This copy may be old, and either of these a member that has joined since.
 		if record := state.Get[*api.Machine](view, "", machine.Name); record == nil {
