@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
@@ -116,30 +115,8 @@ func (m *machine) mayLeave(ctx context.Context, name string) error {
 	return err
 }
 
-// stillHere names something that has yet to move off this MCN.
-func (m *machine) stillHere(ctx context.Context, name, memberID string) (string, error) {
-	volumes, err := client.List[*corev1.PersistentVolume](ctx, m.farm, "", nil)
-	if err != nil {
-		return "", err
-	}
-	for _, volume := range volumes {
-		if record := claims.RecordOf(volume); claims.Local(volume) && !record.Blank && (record.Member == memberID || claims.MoveOf(volume).From.Member == memberID) {
-			return claims.Title(volume) + " to move", nil
-		}
-	}
-	pods, err := m.podsOn(ctx, name)
-	if len(pods) == 0 {
-		return "", err
-	}
-	return fmt.Sprintf("%s to move, such as %s/%s", count(len(pods), "pod"), pods[0].Namespace, pods[0].Name), err
-}
-
 // drainSelf has each pod replaced before it stops, and then takes the MCN out of the balancer. If it fails, the Node is as it was.
 func (m *machine) drainSelf(ctx context.Context, name string, timeout time.Duration) (err error) {
-	keyring, err := trust.OpenKeyring(m.DataDir)
-	if err != nil {
-		return err
-	}
 	path := client.PathOf[*corev1.Node]("", name)
 	var node corev1.Node
 	if err := m.farm.Get(ctx, path, &node); err != nil {
@@ -169,7 +146,13 @@ func (m *machine) drainSelf(ctx context.Context, name string, timeout time.Durat
 	}()
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err = m.poll(limited, func() (string, error) { return m.stillHere(ctx, name, keyring.Identity().MemberID) })
+	err = m.poll(limited, func() (string, error) {
+		left, err := m.leftOn(ctx, name)
+		if left != "" {
+			left = name + " to be drained: " + left
+		}
+		return left, err
+	})
 	if err == nil {
 		err = set(ctx, draining, true, new(""))
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -59,7 +60,12 @@ func (m *machine) connectHere(ctx context.Context) (report api.Report, err error
 // inFarm is false of a machine that has never started, or that its farm has removed.
 func (m *machine) inFarm() bool {
 	keyring, err := trust.OpenKeyring(m.DataDir)
-	return err != nil || (keyring != nil && keyring.Identity().Stage != trust.StageRemoved)
+	if keyring != nil {
+		return keyring.Identity().Stage != trust.StageRemoved
+	}
+	// A ledger that has lost its identity opens again once that file is put back.
+	_, noLedger := os.Lstat(filepath.Join(m.DataDir, "ledger"))
+	return err != nil || !errors.Is(noLedger, fs.ErrNotExist)
 }
 
 // mayReplace fails unless the machine can be given to another farm with nothing lost.
@@ -107,7 +113,7 @@ func (m *machine) change(ctx context.Context, job service.Job, input io.Reader, 
 		return nil, err
 	}
 	if kept, _ := os.ReadDir(filepath.Join(m.DataDir, "volumes")); slices.ContainsFunc(kept, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
-		m.Notef("The data of earlier volumes is kept in %s. No farm uses or deletes it.", filepath.Join(m.DataDir, "volumes"))
+		m.Notef("The data of earlier volumes is kept in %s. Only the farm that made them, if this machine rejoins or restores it, uses that again.", filepath.Join(m.DataDir, "volumes"))
 	}
 	switch {
 	case m.Join != "":
