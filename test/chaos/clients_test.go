@@ -95,9 +95,10 @@ func (c *clients) perform(host *lab.Host, o operation, r request) (register *cor
 		if o.outcome = done; got.stale {
 			o.outcome = stale
 		}
-		if o.verb == read {
+		switch o.verb {
+		case read:
 			o.found = register.Data["value"]
-		} else if o.verb == swap {
+		case swap:
 			o.found = register.Data["was"]
 		}
 	case got.code == http.StatusNotFound && !got.stale:

@@ -242,10 +242,16 @@ func describeUnknown(m cloud.Machine, epoch uint64) string {
 	return fmt.Sprintf("%s (%s)", m.Name, m.ID)
 }
 
-// silent reports whether a machine that the cloud once confirmed has a lost Node.
+// listable reports whether the cloud would list a machine if it existed. One that joined before
+// its launch was confirmed has no ID to be asked for by, and every list but the local cloud's lags.
+func listable(m *api.Machine) bool {
+	return m.Status.ProviderID != "" || m.Spec.Cloud == backend.LocalCloud || time.Since(m.CreationTimestamp.Time) > listLag
+}
+
+// silent reports whether a machine that the cloud should list has a lost Node.
 func silent(r state.Reader, name string) bool {
 	m := state.Get[*api.Machine](r, "", name)
-	if m == nil || m.Status.ProviderID == "" {
+	if m == nil || !listable(m) {
 		return false
 	}
 	node := scaling.NodeOf(r, m)
