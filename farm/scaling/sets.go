@@ -88,6 +88,9 @@ func (s *set) premium() int {
 	return 1
 }
 
+// overwrittenLabels may differ between a template and its machines, because the farm writes what is so.
+var overwrittenLabels = []string{corev1.LabelTopologyZone, corev1.LabelInstanceTypeStable, api.LabelAuxiliary}
+
 // setOf returns nil if a machine's set was deleted, even if there is now another of that name with other machines.
 func (p *pass) setOf(m *api.Machine) *set {
 	s := p.setNamed(m.Spec.NodeSet)
@@ -95,8 +98,7 @@ func (p *pass) setOf(m *api.Machine) *set {
 		return s
 	}
 	for key, value := range s.Spec.Template.Metadata.Labels {
-		// The launcher writes the zone that the cloud chose.
-		if m.Spec.NodeLabels[key] != value && key != corev1.LabelTopologyZone {
+		if m.Spec.NodeLabels[key] != value && !slices.Contains(overwrittenLabels, key) {
 			return nil
 		}
 	}

@@ -37,13 +37,18 @@ func Node(node *corev1.Node) []string {
 	return w
 }
 
-// NodeSet warns of the labels that would choose a type of machine, in a template that names one.
+// NodeSet warns of the labels that seem to choose a machine, and do not.
 func NodeSet(set *api.NodeSet) []string {
 	var w warnings
 	labels := set.Spec.Template.Metadata.Labels
 	for _, key := range []string{api.LabelVCPU, api.LabelMemory} {
 		if labels[key] != "" && labels[api.LabelInstanceType] != "" {
 			w.add(templatePath.Child("metadata", "labels").Key(key), "is only a label on the Nodes, because "+api.LabelInstanceType+" decides their size")
+		}
+	}
+	for _, pair := range [][2]string{{corev1.LabelInstanceTypeStable, api.LabelInstanceType}, {corev1.LabelTopologyZone, api.LabelZone}} {
+		if value := labels[pair[0]]; value != "" && value != labels[pair[1]] {
+			w.add(templatePath.Child("metadata", "labels").Key(pair[0]), "does not choose the machine; "+pair[1]+" does")
 		}
 	}
 	return w
