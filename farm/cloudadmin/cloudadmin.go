@@ -11,6 +11,7 @@ import (
 	"github.com/micro-cloud-node/mcn/farm/cloud"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
+	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
@@ -47,6 +48,10 @@ func withBody[In any](serve func(context.Context, http.ResponseWriter, In) error
 
 func (a *Admin) check(ctx context.Context, w http.ResponseWriter, request api.CloudCheck) (err error) {
 	view := a.Store.View()
+	// The caller stores its credentials before the Farm could refuse the settings.
+	if err := admit.CloudChange(view, &request.Cloud, lookup.Farm(view).Spec.Cloud); err != nil {
+		return err
+	}
 	if len(request.Credentials) == 0 {
 		if request.Credentials, err = backend.Credentials(view, &request.Cloud); err != nil {
 			return err

@@ -1,14 +1,38 @@
 package admit
 
 import (
+	"fmt"
+
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-// Farm keeps its organisation through a write that names none.
-func Farm(_ state.Reader, farm, old *api.Farm) error {
-	if old != nil && farm.Spec.Org == "" {
+// Farm keeps its organisation through a write that names none, and its cloud where its machines are.
+func Farm(r state.Reader, farm, old *api.Farm) error {
+	if old == nil {
+		return nil
+	}
+	if farm.Spec.Org == "" {
 		farm.Spec.Org = old.Spec.Org
+	}
+	return CloudChange(r, farm.Spec.Cloud, old.Spec.Cloud)
+}
+
+// CloudChange refuses settings under which a cloud would no longer list the farm's machines.
+// They would pass for terminated, while they ran on and were billed.
+func CloudChange(r state.Reader, cloud, old *api.Backend) error {
+	if cloud == nil || old == nil || cloud.Name != old.Name {
+		return nil
+	}
+	for _, key := range []string{"region", "project"} {
+		if old.Settings[key] == "" || cloud.Settings[key] == old.Settings[key] {
+			continue
+		}
+		for _, m := range state.List[*api.Machine](r, "") {
+			if m.Spec.Cloud == old.Name && m.Status.ProviderID != "" {
+				return fmt.Errorf("the cloud's %s cannot change while the farm has machines in %q, such as %s: scale their NodeSets to 0 first", key, old.Settings[key], m.Name)
+			}
+		}
 	}
 	return nil
 }
