@@ -92,7 +92,8 @@ func (a *Admin) destroy(ctx context.Context, w http.ResponseWriter, request api.
 	}
 	// The caller's connection may well go through the balancer.
 	ctx = context.WithoutCancel(ctx)
-	if d.step(ctx, "take the launched MCNs out of the farm", d.dismiss) && d.step(ctx, "terminate the machines", d.terminate) {
+	terminate := func(ctx context.Context) error { return d.terminate(ctx, d.cloud) }
+	if d.step(ctx, "take the launched MCNs out of the farm", d.dismiss) && d.step(ctx, "terminate the machines", terminate) {
 		d.step(ctx, "list the disks", d.deleteDisks)
 		d.step(ctx, "empty the balancer", d.unpublish)
 	}
@@ -186,37 +187,6 @@ func (d *destruction) dismiss(ctx context.Context) error {
 		})
 		// The lead may be changing hands.
 		return gone && err == nil, nil
-	})
-}
-
-// terminate drops a record only once the cloud no longer lists its machine.
-func (d *destruction) terminate(ctx context.Context) error {
-	return backend.Poll(ctx, "the cloud", func() (bool, error) {
-		_, others := d.launched(d.Store.View())
-		for _, m := range others {
-			if err := d.cloud.Terminate(ctx, d.ending(m)); err != nil {
-				return false, err
-			}
-		}
-		listed, err := d.cloud.List(ctx, launcher.ListRequest(d.Store.View()))
-		if err != nil {
-			return false, err
-		}
-		gone := slices.DeleteFunc(slices.Clone(others), func(m *api.Machine) bool {
-			return slices.ContainsFunc(listed, func(c cloud.Machine) bool { return launcher.Same(m, c) })
-		})
-		for _, m := range gone {
-			if err := d.Store.Update(ctx, func(draft *state.Draft) error {
-				if m := state.Get[*api.Machine](draft, "", m.Name); m != nil {
-					scaling.Terminated(draft, m)
-				}
-				return nil
-			}); err != nil {
-				return false, err
-			}
-			d.say("terminated the machine %s", m.Name)
-		}
-		return len(gone) == len(others), nil
 	})
 }
 

@@ -21,7 +21,7 @@ const (
 func Main(open func(context.Context, Request) (Operations, error)) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// Ending before the caller kills the program lets it say what it was waiting for.
-	ctx, cancel := context.WithTimeout(ctx, callTimeout-5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout-5*time.Second)
 	err := json.NewEncoder(os.Stdout).Encode(respond(ctx, os.Stdin, open))
 	cancel()
 	if stop(); err != nil {

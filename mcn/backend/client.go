@@ -14,8 +14,8 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-// callTimeout bounds a call whose context allows longer.
-const callTimeout = 2 * time.Minute
+// CallTimeout bounds a call whose context allows longer.
+const CallTimeout = 2 * time.Minute
 
 // Client calls one backend. It holds nothing open, and is safe for concurrent use.
 type Client struct {
@@ -69,7 +69,7 @@ func Credentials(r state.Reader, spec *api.Backend) (map[string]string, error) {
 
 // Call carries out an operation, and decodes its output into response unless that is nil. CodeOf classifies its errors.
 func (c *Client) Call(ctx context.Context, operation string, request, response any) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	began := time.Now()
 	err := c.call(ctx, operation, request, response)

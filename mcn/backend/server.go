@@ -125,7 +125,7 @@ func Serve(ctx context.Context, listener net.Listener, key string, operations Op
 		response := respond(r.Context(), r.Body, func(context.Context, Request) (Operations, error) { return operations, nil })
 		_ = json.NewEncoder(w).Encode(response) // a caller that has gone tries again
 	})
-	server := &http.Server{Handler: mux, ReadTimeout: callTimeout, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug)}
+	server := &http.Server{Handler: mux, ReadTimeout: CallTimeout, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug)}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(tls.NewListener(listener, config)); !errors.Is(err, http.ErrServerClosed) {
 		return err
