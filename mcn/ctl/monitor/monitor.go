@@ -133,7 +133,7 @@ func (m *monitor) say(format string, args ...any) {
 func (m *monitor) act(ctx context.Context, samples []sample) error {
 	if i := slices.IndexFunc(samples, func(s sample) bool { return s.mistake != "" }); i >= 0 && !m.warned {
 		m.warned = true
-		m.say("warning: the URL answers %s, which does not count as a failure", samples[i].mistake)
+		m.say("warning: the URL %s, which does not count as a failure", samples[i].mistake)
 	}
 	breach := m.breach(samples)
 	if breach != "" {

@@ -2,8 +2,10 @@ package monitor
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -24,7 +26,7 @@ type world struct {
 	expiries             map[string]time.Time
 	needs, limit, status int32
 	unready              bool
-	refusal              error
+	refusal, unreachable error
 	lines                []string
 }
 
@@ -40,8 +42,11 @@ func (w *world) replicas() int32 {
 
 func (w *world) RoundTrip(*http.Request) (*http.Response, error) {
 	w.mu.Lock()
-	slow, status := w.replicas() < w.needs, w.status
+	slow, status, err := w.replicas() < w.needs, w.status, w.unreachable
 	w.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
 	if slow {
 		time.Sleep(2 * time.Second)
 	}
@@ -143,6 +148,16 @@ func TestItStopsAtLimitsAndWaitsForReadiness(t *testing.T) {
 func TestAWrongURLScalesNothing(t *testing.T) {
 	lines := play(t, stage{func(w *world) { w.status = 404 }, 10 * time.Minute, 1})
 	if count(lines, "warning: the URL answers 404") != 1 {
+		t.Errorf("it said %q", lines)
+	}
+	fails := func(err error) func(*world) { return func(w *world) { w.unreachable, w.limit = err, 2 } }
+	lines = play(t,
+		stage{fails(&net.OpError{Op: "dial", Err: &net.DNSError{Err: "no such host", Name: "app.test", IsNotFound: true}}), time.Minute, 1},
+		stage{fails(&tls.CertificateVerificationError{Err: errors.New("expired")}), time.Minute, 1},
+		stage{fails(http.ErrSchemeMismatch), time.Minute, 1},
+		stage{fails(errors.New("connection refused")), time.Minute, 2},
+	)
+	if count(lines, "warning: the URL cannot be called: dial: lookup app.test") != 1 {
 		t.Errorf("it said %q", lines)
 	}
 }

@@ -2,10 +2,12 @@ package monitor
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -21,7 +23,7 @@ const maxBody = 16 << 20
 // sample is the outcome of one request.
 type sample struct {
 	latency time.Duration
-	// failure is what more replicas might cure. mistake is the status of a refusal that they would not.
+	// failure is what more replicas might cure. mistake is what they would not.
 	failure, mistake string
 }
 
@@ -53,6 +55,8 @@ func (m *monitor) probe(ctx context.Context) sample {
 		err = wrapped.Err // the URL may hold a secret, and this text reaches the farm's Events
 	}
 	switch {
+	case misaddressed(err):
+		s.mistake = "cannot be called: " + err.Error()
 	case errors.Is(err, context.DeadlineExceeded):
 		s.failure = fmt.Sprintf("no answer within %s", m.Timeout)
 	case err != nil:
@@ -60,9 +64,16 @@ func (m *monitor) probe(ctx context.Context) sample {
 	case code >= http.StatusInternalServerError, code == http.StatusTooManyRequests, code == http.StatusRequestTimeout:
 		s.failure = status
 	case code >= http.StatusBadRequest:
-		s.mistake = status
+		s.mistake = "answers " + status
 	}
 	return s
+}
+
+// misaddressed reports whether a request failed for its host's name, certificate or scheme.
+func misaddressed(err error) bool {
+	lookup, _ := errors.AsType[*net.DNSError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return (lookup != nil && lookup.IsNotFound) || untrusted || errors.Is(err, http.ErrSchemeMismatch)
 }
 
 func (m *monitor) fetch(ctx context.Context) (code int, err error) {
