@@ -1,7 +1,10 @@
 // Package cloud is what the farm asks of a backend that has machines and disks: the operations, and their JSON.
 package cloud
 
-import "context"
+import (
+	"context"
+	"strings"
+)
 
 // The operations of a cloud backend.
 const (
@@ -45,6 +48,11 @@ type Offering struct {
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
 	// Default marks the type of a NodeSet that names none.
 	Default bool `json:"default,omitempty"`
+}
+
+// GPUModel gives "T4", "tesla-t4" and "nvidia-t4" one name, "t4".
+func GPUModel(name string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(name), "_", "-"), "nvidia-"), "tesla-")
 }
 
 // OfferingsResponse answers OperationOfferings.

@@ -30,7 +30,7 @@ const permissions = `regions.get machineTypes.get machineTypes.list zoneOperatio
 // Check tries the settings, and asks for the cloud's permissions and some more. Compute Engine has no dry runs.
 func (c *Cloud) Check(ctx context.Context, morePermissions string) []cloud.Finding {
 	findings := append(cloud.CheckSettings(c.settings, knownSettings), c.checkPermissions(ctx, permissions+" "+morePermissions))
-	zone, err := c.zone("")
+	_, err := c.zone("")
 	if findings = append(findings, cloud.Found("region", err)); err != nil {
 		return findings
 	}
@@ -38,11 +38,20 @@ func (c *Cloud) Check(ctx context.Context, morePermissions string) []cloud.Findi
 	if findings = append(findings, cloud.Found("network", err)); err != nil {
 		return findings
 	}
-	instance, err := c.instanceFor(ctx, zone, cloud.LaunchRequest{Type: c.defaultType()})
-	if err == nil {
-		err = c.checkImage(ctx, instance.Disks[0].InitializeParams.SourceImage)
+	return append(findings, cloud.Found("firewall", c.checkFirewall(ctx, subnet.Network)), cloud.Found("type and image", c.checkMachine(ctx)))
+}
+
+func (c *Cloud) checkMachine(ctx context.Context) error {
+	request := cloud.LaunchRequest{Type: c.defaultType()}
+	zone, err := c.zoneFor(ctx, request)
+	if err != nil {
+		return err
 	}
-	return append(findings, cloud.Found("firewall", c.checkFirewall(ctx, subnet.Network)), cloud.Found("type and image", err))
+	instance, err := c.instanceFor(ctx, zone, request)
+	if err != nil {
+		return err
+	}
+	return c.checkImage(ctx, instance.Disks[0].InitializeParams.SourceImage)
 }
 
 func (c *Cloud) checkPermissions(ctx context.Context, short string) cloud.Finding {

@@ -51,7 +51,7 @@ func (c *Cloud) Launch(ctx context.Context, request cloud.LaunchRequest) (cloud.
 	case backend.CodeOf(err) != backend.CodeNotFound:
 		return cloud.Machine{}, err
 	}
-	zone, err := c.zone(request.Labels[api.LabelZone])
+	zone, err := c.zoneFor(ctx, request)
 	if err != nil {
 		return cloud.Machine{}, err
 	}
@@ -70,6 +70,25 @@ func (c *Cloud) Launch(ctx context.Context, request cloud.LaunchRequest) (cloud.
 		return cloud.Machine{}, invalid("%s has an instance named %s that is not this farm's", zone, request.Name)
 	}
 	return machineOf(instance), nil
+}
+
+// zoneFor is the first zone that has the type, where none is chosen: the catalogue is that of the whole region.
+// Every retry gets the same one, as a request's ID and an instance's name count only within a zone.
+func (c *Cloud) zoneFor(ctx context.Context, request cloud.LaunchRequest) (string, error) {
+	if chosen := cmp.Or(request.Labels[api.LabelZone], c.settings["zone"]); chosen != "" {
+		return c.zone(chosen)
+	}
+	zones, err := c.project.Zones()
+	if err != nil {
+		return "", err
+	}
+	for _, zone := range zones {
+		_, err := c.project.MachineTypes.Get(c.project.ID, zone, request.Type).Context(ctx).Do()
+		if err = gceapi.Explain(err); backend.CodeOf(err) != backend.CodeNotFound {
+			return zone, err
+		}
+	}
+	return "", invalid("no zone of %s has the machine type %s", c.project.Region, request.Type)
 }
 
 func (c *Cloud) instanceFor(ctx context.Context, zone string, request cloud.LaunchRequest) (*compute.Instance, error) {
@@ -119,6 +138,8 @@ func guestAccelerators(zone string, request cloud.LaunchRequest) ([]*compute.Acc
 	case err != nil || model == "":
 		return nil, invalid("GPUs on a %s need the label %s, and a whole number in %s", request.Type, api.LabelAcceleratorType, api.LabelAcceleratorCount)
 	}
+	// A template may say just "T4". The name of every model that can be attached has this start.
+	model = "nvidia-tesla-" + cloud.GPUModel(model)
 	return []*compute.AcceleratorConfig{{AcceleratorType: path.Join("zones", zone, "acceleratorTypes", model), AcceleratorCount: count}}, nil
 }
 

@@ -54,18 +54,10 @@ func (w wish) String() string {
 	return strings.Join(parts, " and ")
 }
 
-// sameGPU takes "T4", "tesla-t4" and "nvidia-t4" for one model.
-func sameGPU(a, b string) bool {
-	model := func(name string) string {
-		return strings.TrimPrefix(strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(name), "_", "-"), "nvidia-"), "tesla-")
-	}
-	return model(a) == model(b)
-}
-
 func (w wish) attaches(o cloud.Offering) bool { return o.AttachesGPUs && w.gpus > 0 && w.gpuType != "" }
 
 func (w wish) metBy(o cloud.Offering) bool {
-	gpus := w.attaches(o) || (o.GPUs >= w.gpus && (o.GPUs == 0) == (w.gpus == 0) && (w.gpus == 0 || w.gpuType == "" || sameGPU(w.gpuType, o.GPUType)))
+	gpus := w.attaches(o) || (o.GPUs >= w.gpus && (o.GPUs == 0) == (w.gpus == 0) && (w.gpus == 0 || w.gpuType == "" || cloud.GPUModel(w.gpuType) == cloud.GPUModel(o.GPUType)))
 	return gpus && o.MilliCPU >= w.vcpus*1000 && w.memory.CmpInt64(o.MemoryBytes) <= 0
 }
 

@@ -113,6 +113,17 @@ func TestGCE(t *testing.T) {
 	p := gceRig(t)
 	conformance(t, p.rig)
 	t.Run("labels choose the machine", p.chooses)
+	t.Run("a type goes to the zone that has it", func(t *testing.T) {
+		request := newSuite(t, p.rig).request("rare")
+		request.Type = "c4-standard-8"
+		p.compute.mu.Lock()
+		p.compute.put("zones/north-b/machineTypes", resource{Name: request.Type, GuestCpus: 8, MemoryMb: 30720})
+		p.compute.mu.Unlock()
+		p.with("zone=north-a").refuses(t, backend.CodeInvalid, cloud.OperationLaunch, request)
+		if zone := get[cloud.Machine](t, p.rig, cloud.OperationLaunch, request).Zone; zone != "north-b" {
+			t.Errorf("it is in %s", zone)
+		}
+	})
 	t.Run("leaves alone an instance that has the name", func(t *testing.T) {
 		other := newSuite(t, p.rig)
 		s, taken := newSuite(t, p.rig), other.launch(t, "taken")
@@ -184,7 +195,7 @@ func (p project) chooses(t *testing.T) {
 	s := newSuite(t, p.rig)
 	request := s.request("chosen")
 	request.Type = "n1-standard-4"
-	request.Labels = map[string]string{api.LabelCapacityType: api.CapacitySpot, api.LabelAcceleratorType: "nvidia-tesla-t4", api.LabelAcceleratorCount: "2"}
+	request.Labels = map[string]string{api.LabelCapacityType: api.CapacitySpot, api.LabelAcceleratorType: "T4", api.LabelAcceleratorCount: "2"}
 	p.do(t, cloud.OperationLaunch, request)
 	instance, err := json.Marshal(p.named(t, "instances", request.Name))
 	must(t, err)

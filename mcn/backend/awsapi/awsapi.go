@@ -74,7 +74,8 @@ func Code(err error) string {
 
 func meaning(code string) backend.Code {
 	switch code {
-	case "InsufficientInstanceCapacity", "InsufficientFreeAddressesInSubnet", "InsufficientVolumeCapacity", "Unsupported", "SpotMaxPriceTooLow":
+	case "InsufficientInstanceCapacity", "InsufficientFreeAddressesInSubnet", "InsufficientVolumeCapacity",
+		"UnfulfillableCapacity", "Unsupported", "SpotMaxPriceTooLow":
 		return backend.CodeSoldOut
 	case "RequestLimitExceeded", "Throttling", "ThrottlingException":
 		return backend.CodeRateLimited
