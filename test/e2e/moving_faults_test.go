@@ -27,11 +27,12 @@ func newMovingTrial(t *testing.T) *movingTrial {
 	f := harness.NewFarm(t, 3)
 	c := f.API(t)
 	movingImport(t, c)
-	const mounts = `image: ` + movingImage + `, volumeMounts: [{name: gates, mountPath: /gates, readOnly: true}, {name: data, mountPath: /data}]`
+	// A file in the place of the folder "start" keeps a pod from being mounted. An init container would count as its start.
+	const mounts = `image: ` + movingImage + `, volumeMounts: [{name: gates, mountPath: /gates, readOnly: true}, {name: start, mountPath: /start, readOnly: true}, {name: data, mountPath: /data}]`
 	c.Apply(t, movingRedis(
-		`- {name: gates, hostPath: {path: /run/gates, type: DirectoryOrCreate}}`,
-		`- {name: slow, `+mounts+`, command: [sh, -c, "trap 'while [ -e /gates/stop ]; do sleep 0.1; done; head -c 16777216 /dev/urandom > /data/tail; exit 0' TERM; sleep 86400 & wait"]}`,
-		`initContainers: [{name: gate, `+mounts+`, command: [sh, -c, "trap 'exit 0' TERM; while [ -e /gates/start ]; do sleep 0.1; done"]}]`))
+		`- {name: gates, hostPath: {path: /run/gates, type: DirectoryOrCreate}}
+      - {name: start, hostPath: {path: /run/gates/start, type: DirectoryOrCreate}}`,
+		`- {name: slow, `+mounts+`, command: [sh, -c, "trap 'while [ -e /gates/stop ]; do sleep 0.1; done; head -c 16777216 /dev/urandom > /data/tail; exit 0' TERM; sleep 86400 & wait"]}`))
 	c.AwaitPods(t, "app=redis", 1)
 	harness.Must(t, mirrortest.WriteAt(movingData(t, f, movingAtRest(t, c, "data", ""))+"/bulk", mirrortest.Random(48<<20), 0))
 	return &movingTrial{farm: f, writer: movingWrite(t, f.Lab.Network, movingAddresses(f)...)}
@@ -39,10 +40,11 @@ func newMovingTrial(t *testing.T) *movingTrial {
 
 func (m *movingTrial) gate(t *testing.T, name string, shut bool) {
 	for _, host := range m.farm.Hosts {
+		if host.Running() {
+			harness.Must(t, os.RemoveAll(host.Machine.Path("/run/gates/"+name)))
+		}
 		if shut {
 			host.WriteFile(t, "/run/gates/"+name, "", 0o644)
-		} else if host.Running() {
-			harness.Must(t, os.RemoveAll(host.Machine.Path("/run/gates/"+name)))
 		}
 	}
 }

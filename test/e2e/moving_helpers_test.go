@@ -37,8 +37,8 @@ func movingClaim(name string) string {
 	return "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: " + name + "}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n"
 }
 
-// movingRedis is Redis on the claim "data", with a second claim "files". The arguments add to its volumes, its containers and its pod.
-func movingRedis(volumes, containers, pod string) string {
+// movingRedis is Redis on the claim "data", with a second claim "files". The arguments add to its volumes and its containers.
+func movingRedis(volumes, containers string) string {
 	return movingClaim("data") + movingClaim("files") + `---
 {apiVersion: v1, kind: Service, metadata: {name: redis}, spec: {type: LoadBalancer, selector: {app: redis}, ports: [{port: 6379}]}}
 ---
@@ -60,8 +60,7 @@ spec:
         image: ` + movingImage + `
         command: [redis-server, --dir, /data, --appendonly, "yes", --appendfsync, always, --save, "", --protected-mode, "no"]
         volumeMounts: [{name: data, mountPath: /data}, {name: files, mountPath: /files}]
-      ` + containers + `
-      ` + pod + "\n"
+      ` + containers + "\n"
 }
 
 func movingVolume(ctx context.Context, c *harness.Client, claim string) (*corev1.PersistentVolume, error) {

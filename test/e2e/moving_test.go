@@ -18,7 +18,7 @@ func TestMovingRedisOffMCNsThatWereJoinedByHand(t *testing.T) {
 	f := harness.NewFarm(t, 3)
 	c := f.API(t)
 	movingImport(t, c)
-	c.Apply(t, movingRedis("", "", ""))
+	c.Apply(t, movingRedis("", ""))
 	first := c.AwaitPods(t, "app=redis", 1)[0].Spec.NodeName
 	c.Apply(t, movingClaim("idle")+`---
 {apiVersion: v1, kind: Pod, metadata: {name: once}, spec: {nodeName: `+first+`, restartPolicy: Never, volumes: [{name: v, persistentVolumeClaim: {claimName: idle}}],
@@ -86,7 +86,7 @@ func TestLongMovingAsTheFarmGivesMachinesBack(t *testing.T) {
 	d.Kubectl(t, "patch", "nodeset", "default", "--type=merge", "-p", `{"spec":{"min":3}}`)
 	awaitScalingSize(t, d, 3)
 	d.Kubectl(t, "cordon", founder)
-	d.Apply(t, movingRedis("", "", ""))
+	d.Apply(t, movingRedis("", ""))
 	first := d.AwaitPods(t, "app=redis", 1)[0].Spec.NodeName
 	d.Kubectl(t, "uncordon", founder)
 	writer := movingWrite(t, d.Network, strings.TrimPrefix(d.AwaitPublished(t, "redis"), "http://"))
@@ -149,7 +149,7 @@ func BenchmarkMovingPause(b *testing.B) {
 	c := f.API(b)
 	movingImport(b, c)
 	c.Apply(b, movingRedis("", `- {name: appender, image: `+movingImage+`, volumeMounts: [{name: data, mountPath: /data}],
-        command: [sh, -c, "trap 'exit 0' TERM; exec >> /data/large; while sleep 0.05; do [ -s /data/large ] && head -c 50000 /dev/urandom; done"]}`, ""))
+        command: [sh, -c, "trap 'exit 0' TERM; exec >> /data/large; while sleep 0.05; do [ -s /data/large ] && head -c 50000 /dev/urandom; done"]}`))
 	node := c.AwaitPods(b, "app=redis", 1)[0].Spec.NodeName
 	large, err := os.OpenFile(movingData(b, f, movingAtRest(b, c, "data", ""))+"/large", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	harness.Must(b, err)
