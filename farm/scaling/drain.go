@@ -67,6 +67,10 @@ func (p *pass) neededAgain(m *machine) string {
 	if m.set.size.staying-m.set.size.lost < m.set.min {
 		return "its NodeSet is below its minimum"
 	}
+	// Nothing asks for this drain any more, and scale-down would not have begun it.
+	if budget := p.budgetSpent(m.pods); budget != "" && m.status.DrainCause == api.DrainSurplus {
+		return budget
+	}
 	for _, pod := range p.homeless {
 		awaitedBy := func(old *weights.Pod) bool {
 			// A ReplicaSet keeps an old pod until all of its others are placed, whichever of them was made to replace it.
