@@ -6,14 +6,16 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace -trimpath -gcflags=all=-dwarf=false \
 	'-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-dwarf=false -N -l' '-gcflags=google.golang.org/api/compute/...=-dwarf=false -N -l' \
 	'-gcflags=github.com/aws/aws-sdk-go-v2/service/ec2/schemas=-dwarf=false -l'
+# The compiler, the linker and the linters are faster with more memory. Test hosts do not inherit this.
+export GOGC ?= 300
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 # Tests make namespaces and cgroups, so their binaries run as root. They are built as the user. Vet is part of lint.
-GO_TEST := MCN_BUILT=1 go test -ldflags=-s -vet=off -count=1 -exec '$(CURDIR)/scripts/as-root'
-UNITS = $(filter-out %/test/e2e %/test/chaos,$(shell go list ./...))
+GO_TEST = MCN_BUILT=1 go test $(RACE) -ldflags=-s -vet=off -count=1 -exec '$(CURDIR)/scripts/as-root'
+UNITS = $(filter-out %/test/e2e %/test/chaos,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
 .NOTPARALLEL:
-.PHONY: install uninstall package check-package check-install build demo test lint unit e2e chaos long bench clean
+.PHONY: install uninstall package check-package check-install build demo test race lint unit e2e chaos long bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -56,18 +58,28 @@ demo: build
 	@.tools/bin/demo -save .tools/web.tar
 	@scripts/as-root .tools/bin/demo -mcnctl bin/mcnctl -image .tools/web.tar -manifest examples/web.yaml
 
-test: FAULTS = 8
-test: build lint unit e2e chaos
+# End-to-end tests mostly wait, so the linters and the cloud SDKs' compilation get the time that they leave.
+# The seeds are fixed, so that a failure is the fault of the change. `make long` draws new ones.
+test: export RAPID_SEED = 1
+test:
+	@scripts/together 'scripts/install lint && scripts/install test' 'go build -ldflags="-s -w" -o bin/ ./cmd/mcnd ./cmd/mcnctl'
+	@scripts/together 'nice -n 19 $(MAKE) -s build lint' '$(MAKE) -s -k -o build e2e chaos FAULTS=8'
+	@$(MAKE) -s -o build unit
+
+# The daemon has the detector too, and a report in a test host's log fails its test.
+race: build
+	CGO_ENABLED=1 go build -race -o bin/ ./cmd/mcnd ./cmd/mcnctl
+	@$(MAKE) -s -k -o build unit e2e chaos FAULTS=8 CGO_ENABLED=1 RACE=-race
 
 lint:
 	@scripts/install lint
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) tools) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet ./...
-	golangci-lint run ./...
+	GOMEMLIMIT=5GiB golangci-lint run ./...
 
 unit: build
 	@scripts/install test
-	$(GO_TEST) $(UNITS)
+	$(GO_TEST) -timeout 20m -skip '^TestLong' $(UNITS)
 
 # Most of an end-to-end test is waiting, so more of them run at once than there are cores.
 e2e: build
@@ -82,11 +94,12 @@ chaos: build
 
 long: build
 	@scripts/install test
-	$(GO_TEST) -timeout 60m -parallel 2 -run '^TestLong$(RUN)' -p 1 ./test/e2e ./test/chaos
+	$(GO_TEST) -timeout 60m -parallel 2 -run '^TestLong$(RUN)' -p 1 ./test/e2e ./test/chaos ./test/clouds
+	$(if $(RUN),,RAPID_CHECKS=500 go test -count=1 -timeout 60m ./test/sim ./weights ./mcn/workloads/...)
 
 bench: build
 	@scripts/install bench
-	$(GO_TEST) -p 1 -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' ./...
+	GOGC=100 $(GO_TEST) -p 1 -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' ./...
 
 clean:
 	rm -rf bin dist web.tar .tools

@@ -44,7 +44,7 @@ const (
 	AnnotationInterrupted = "mcn.io/interrupted"
 	// AnnotationGPUsSeen marks a Node that has or should have GPUs. It is tainted once, so an operator can take that off for good.
 	AnnotationGPUsSeen = "mcn.io/gpus-seen"
-	// AnnotationMigrateTo, on a NodeSet, names the set that is to take its work. While it stands, the set grows no more.
+	// AnnotationMigrateTo on a NodeSet names the set that is to take its work. While it stands, the set grows no more.
 	AnnotationMigrateTo = "mcn.io/migrate-to"
 	// ResourceGPU is what pods ask for, and the key of the taint that keeps other pods off a machine with GPUs.
 	ResourceGPU corev1.ResourceName = "nvidia.com/gpu"

@@ -12,7 +12,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/service"
 )
 
-// ErrStopPods, as the cause of the end of Run's context, has the pods stopped first. They run again at the next start.
+// ErrStopPods is the cause for ending Run's context that has the pods stopped first. They run again at the next start.
 var ErrStopPods = errors.New("the machine is shutting down")
 
 const (

@@ -1,10 +1,10 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +25,7 @@ type Farm struct {
 func NewFarm(t testing.TB, n int, flags ...string) *Farm {
 	t.Helper()
 	f := newLab(t)
-	t.Cleanup(func() { Must(t, f.Lab.Close()) })
+	t.Cleanup(func() { Must(t, f.close()) })
 	f.showLogsOnFailure(t)
 	f.Grow(t, n, flags...)
 	return f
@@ -70,8 +70,10 @@ func closeShared() error {
 	if shared.farm == nil {
 		return nil
 	}
-	return shared.farm.Lab.Close()
+	return shared.farm.close()
 }
+
+func (f *Farm) close() error { return errors.Join(f.races(), f.Lab.Close()) }
 
 // Grow adds n MCNs and waits until they are Ready. The first of a lab founds the farm.
 func (f *Farm) Grow(t testing.TB, n int, flags ...string) []*Host {
@@ -147,37 +149,4 @@ func (f *Farm) Partition(t testing.TB, side ...*Host) {
 		machines = append(machines, host.Machine)
 	}
 	Must(t, f.Lab.Partition(machines...))
-}
-
-const shownLogLines = 25
-
-// showLogsOnFailure prints the end of each host's logs, and keeps whole copies.
-func (f *Farm) showLogsOnFailure(t testing.TB) {
-	t.Cleanup(func() {
-		if !t.Failed() {
-			return
-		}
-		kept, err := os.MkdirTemp("", "mcn-test-logs-")
-		Must(t, err)
-		for _, host := range f.Lab.Hosts() {
-			for _, pattern := range []string{"/var/log/*.log", DevDir + "/logs/*.log"} {
-				logs, _ := filepath.Glob(host.Path(pattern)) // the patterns are well formed
-				for _, log := range logs {
-					showLog(t, log, filepath.Join(kept, host.Name()+"-"+filepath.Base(log)))
-				}
-			}
-		}
-	})
-}
-
-func showLog(t testing.TB, log, kept string) {
-	content, err := os.ReadFile(log)
-	if err == nil {
-		err = os.WriteFile(kept, content, 0o600)
-	}
-	if err != nil {
-		t.Log(err)
-	}
-	lines := strings.SplitAfter(string(content), "\n")
-	t.Logf("the end of %s:\n%s", kept, strings.Join(lines[max(0, len(lines)-shownLogLines):], ""))
 }

@@ -13,6 +13,7 @@ import (
 	"go/token"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -57,7 +58,11 @@ func collect() (notes.Notes, error) {
 	}
 	all := notes.Notes{}
 	for path, types := range packages {
-		pkg, err := build.Import(path, ".", 0)
+		dir, err := exec.Command("go", "list", "-find", "-f", "{{.Dir}}", path).Output()
+		if err != nil {
+			return nil, fmt.Errorf("find %s: %w", path, err)
+		}
+		pkg, err := build.ImportDir(strings.TrimSpace(string(dir)), 0)
 		if err != nil {
 			return nil, err
 		}
