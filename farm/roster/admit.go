@@ -37,6 +37,10 @@ func (r *Roster) admit(ctx context.Context, request JoinRequest) (JoinResponse, 
 	if _, err := checkToken(r.Store.View(), farm, request, time.Now()); err != nil {
 		return JoinResponse{}, err
 	}
+	if !request.DryRun {
+		r.admitting.Lock()
+		defer r.admitting.Unlock()
+	}
 	var member *api.Member
 	err = r.Store.Update(ctx, func(d *state.Draft) (err error) {
 		if request.DryRun {

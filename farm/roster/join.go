@@ -86,7 +86,9 @@ type Joining struct {
 const (
 	// joinPatience outlasts an election, and a founder that was started at the same moment.
 	joinPatience = 20 * time.Second
-	joinRetry    = 250 * time.Millisecond
+	// admitPatience applies once the farm has answered. It admits one machine at a time, and a launch's token admits only this key.
+	admitPatience = 2 * time.Minute
+	joinRetry     = 250 * time.Millisecond
 )
 
 // Join returns the identity that the farm gave this machine.
@@ -100,13 +102,13 @@ func (j Joining) Join(ctx context.Context) (trust.Identity, error) {
 		return identity, err
 	}
 	request.DryRun = true
-	response, err := j.ask(ctx, request)
+	response, err := j.ask(ctx, request, joinPatience)
 	if err == nil {
 		err = j.Accept(response.PodCIDR, response.ServiceCIDR)
 	}
 	if err == nil {
 		request.DryRun = false
-		response, err = j.ask(ctx, request)
+		response, err = j.ask(ctx, request, admitPatience)
 	}
 	identity.Farm, identity.MemberID = response.Farm, response.MemberID
 	identity.Certificate, identity.OperatorCertificate = response.Certificate, response.OperatorCertificate
@@ -114,11 +116,11 @@ func (j Joining) Join(ctx context.Context) (trust.Identity, error) {
 }
 
 // ask tries each host in turn until one gives an answer that is final.
-func (j Joining) ask(ctx context.Context, request JoinRequest) (JoinResponse, error) {
-	transport, deadline := peer.JoinTransport(j.Token.CAHash), time.Now().Add(joinPatience)
+func (j Joining) ask(ctx context.Context, request JoinRequest, patience time.Duration) (JoinResponse, error) {
+	transport, deadline := peer.JoinTransport(j.Token.CAHash), time.Now().Add(patience)
 	for attempt, strangers := 0, 0; ; attempt++ {
 		host := j.Hosts[attempt%len(j.Hosts)]
-		attemptCtx, cancel := context.WithTimeout(ctx, joinPatience/2)
+		attemptCtx, cancel := context.WithTimeout(ctx, max(joinPatience/2, patience/4))
 		response, err := call[JoinResponse](attemptCtx, transport, "https://"+net.JoinHostPort(host, strconv.Itoa(api.PeerPort))+joinPath, request)
 		cancel()
 		if err == nil {

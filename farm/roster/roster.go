@@ -50,7 +50,9 @@ type Roster struct {
 	Restart func()
 
 	// rotating orders the changes to the trusted keys.
-	rotating   sync.Mutex
+	rotating sync.Mutex
+	// admitting orders admissions, as any two at once conflict and waste a write.
+	admitting  sync.Mutex
 	applicants applicants
 }
 
