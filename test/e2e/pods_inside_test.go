@@ -214,7 +214,7 @@ func TestPodsThatCannotStartSayWhy(t *testing.T) {
 	cases := []struct{ name, spec, reason, message string }{
 		{"class", `{runtimeClassName: gvisor, containers: [{name: main}]}`, config, `runtimeClassName "gvisor"`},
 		{"users", `{hostUsers: false, containers: [{name: main}]}`, config, "user namespaces"},
-		{"volume", `{volumes: [{name: v, nfs: {server: localhost, path: /}}], containers: [{name: main}]}`, config, `volume "v" is of a kind`},
+		{"volume", `{volumes: [{name: v, glusterfs: {endpoints: e, path: p}}], containers: [{name: main}]}`, config, `volume "v" is of a kind`},
 		{"sysctl", `{securityContext: {sysctls: [{name: vm.swappiness, value: "60"}]}, containers: [{name: main}]}`, config, "whole machine"},
 		{"root", `{securityContext: {runAsNonRoot: true}, containers: [{name: main}]}`, config, "will run as root"},
 		{"secret", `{containers: [{name: main, envFrom: [{secretRef: {name: absent}}]}]}`, config, `secret "absent" not found`},
