@@ -206,7 +206,7 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	if p.othersBusy(m.node, moved) {
 		return fmt.Sprintf("without it the other MCNs would be at %d%% of their capacity or more", *p.spec.ScaleDownPercent)
 	}
-	if keep = cmp.Or(p.anchor(m.node.Pods), p.awaitedVolume(m), p.budgetSpent(m.node.Pods)); keep != "" {
+	if keep = cmp.Or(p.anchor(m.node.Pods), p.awaitedVolume(m), p.awaitedByVariant(m), p.budgetSpent(m.node.Pods)); keep != "" {
 		return keep
 	}
 	wasLeaving := m.node.Leaving

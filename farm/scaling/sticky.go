@@ -50,6 +50,17 @@ func warnIfApart(d *state.Draft, board *weights.Board, placed *weights.Pod) {
 	}
 }
 
+// awaitedByVariant names a sticky pod that waits to join its variants on an MCN, or is
+// empty. A drain would free that pod to take the room elsewhere that the variants counted on.
+func (p *pass) awaitedByVariant(m *machine) string {
+	for _, pod := range p.homeless {
+		if pod.Sticky() && pod.Status.NominatedNodeName == m.node.Name {
+			return "pod " + state.KeyOf(pod.Pod) + " waits to join its variants there"
+		}
+	}
+	return ""
+}
+
 // settleFamilies gives up looking for an MCN with room for all of a sticky family when none can be launched.
 // The family then starts on the roomiest, where neighbours make room for the rest.
 func (p *pass) settleFamilies() {

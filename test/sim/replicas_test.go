@@ -102,6 +102,8 @@ type herd struct {
 	// logs gives each replica a second volume.
 	logs, sticky bool
 	version      int
+	// cutShort is set by a scale-down while a replica waited for its volume. That replica goes first, whatever it waited for.
+	cutShort bool
 }
 
 func (h *herd) manifest() string {
@@ -188,7 +190,12 @@ func (r *ranch) scale(h *herd) {
 	if !h.provisions && h.spares == 0 {
 		most = h.listed
 	}
+	was := h.replicas
 	h.replicas = r.draw(0, most, "replicas")
+	h.cutShort = h.cutShort || (h.replicas < was && slices.ContainsFunc(state.List[*corev1.Pod](r.view, ""), func(pod *corev1.Pod) bool {
+		why := pod.Annotations[claims.AnnotationWaiting]
+		return pod.Labels["app"] == h.name && (strings.Contains(why, "is in use by pod") || strings.Contains(why, "on its way back"))
+	}))
 	r.apply(h.manifest())
 }
 
@@ -294,6 +301,9 @@ func (r *ranch) rest() map[string][]string {
 		slices.Sort(inUse[h.name])
 		if len(claimNames) != h.wanted() {
 			r.t.Fatalf("%d replicas of %s run, not %d", len(claimNames), h.name, h.wanted())
+		}
+		if h.cutShort {
+			continue
 		}
 		for i := range min(h.listed, h.replicas) {
 			if !slices.Contains(claimNames, fmt.Sprintf("%s-%d", h.name, i)) {
