@@ -80,7 +80,6 @@ func (r *Runtime) ensurePrivate(ctx context.Context) (pid int, err error) {
 		return 0, fmt.Errorf("start containerd: %w", err)
 	}
 	r.log.Info("started a private containerd", "socket", privateSocket, "snapshotter", r.choice.Snapshotter)
-	r.conn.ResetConnectBackoff()
 	return pid, nil
 }
 

@@ -98,6 +98,7 @@ func New(dataDir string, log *slog.Logger) (*Runtime, error) {
 			grpc.WithChainUnaryInterceptor(r.watchCall),
 			// A call made while containerd restarts waits for it.
 			grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+			// The back-off is gentle because it is never reset: ResetConnectBackoff races with a new connection.
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, MaxDelay: time.Second},
 				MinConnectTimeout: 20 * time.Second,

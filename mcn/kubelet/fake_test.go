@@ -218,6 +218,8 @@ func (b *bench) expect(passing time.Duration, want ...string) {
 	b.Helper()
 	time.Sleep(passing)
 	synctest.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if fmt.Sprintf("%q", b.diary) != fmt.Sprintf("%q", want) {
 		b.Fatalf("got %q, want %q", b.diary, want)
 	}
