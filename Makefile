@@ -66,9 +66,9 @@ test:
 	@scripts/together 'nice -n 19 $(MAKE) -s build lint' '$(MAKE) -s -k -o build e2e chaos FAULTS=8'
 	@$(MAKE) -s -o build unit
 
-# The daemon has the detector too, and a report in a test host's log fails its test.
+# The daemon has the detector too, and a report in a test host's log fails its test. It is static, as it also runs in pods.
 race: build
-	CGO_ENABLED=1 go build -race -o bin/ ./cmd/mcnd ./cmd/mcnctl
+	CGO_ENABLED=1 go build -race -ldflags='-linkmode=external -extldflags=-static' -o bin/ ./cmd/mcnd ./cmd/mcnctl
 	@$(MAKE) -s -k -o build unit e2e chaos FAULTS=8 CGO_ENABLED=1 RACE=-race
 
 lint:
