@@ -40,8 +40,10 @@ func newMovingTrial(t *testing.T) *movingTrial {
 
 func (m *movingTrial) gate(t *testing.T, name string, shut bool) {
 	for _, host := range m.farm.Hosts {
-		if host.Running() {
-			harness.Must(t, os.RemoveAll(host.Machine.Path("/run/gates/"+name)))
+		// A folder is an open gate, which a starting pod may be about to mount.
+		path := host.Machine.Path("/run/gates/" + name)
+		if info, err := os.Stat(path); host.Running() && err == nil && (shut || !info.IsDir()) {
+			harness.Must(t, os.RemoveAll(path))
 		}
 		if shut {
 			host.WriteFile(t, "/run/gates/"+name, "", 0o644)
