@@ -187,6 +187,13 @@ func podsOfShortJobsLeakNothing(t *testing.T, total int) {
 	const wave = 8
 	farm := harness.NewFarm(t, 1)
 	u, h := podsOnOwnFarm(t, farm), farm.Hosts[0]
+	t.Cleanup(func() {
+		if t.Failed() {
+			pods, _ := u.Try("", "kubectl", "describe", "pods")
+			processes, _ := h.Try("ps", "-ef")
+			t.Log(pods, processes)
+		}
+	})
 	podsRunJobs(t, u, 0, 1, func() {})
 	podsAwaitOutput(t, h, "ls /var/lib/mcn/pods; pgrep containerd-shim", "")
 	inventory, idle := strings.TrimSpace(h.Run(t, "sh", "-c", podsInventory)), podsDaemonMegabytes(t, h)
