@@ -15,16 +15,6 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-func (f *farm) readyPods() map[string]int {
-	ready := map[string]int{}
-	for _, pod := range state.List[*corev1.Pod](f.view, "") {
-		if lookup.PodReady(pod) && pod.DeletionTimestamp == nil {
-			ready[pod.Labels["app"]]++
-		}
-	}
-	return ready
-}
-
 // Under rules of placement a migration may be held up, and must then say why.
 func TestAMigrationEndsAndNeverLowersThePodsThatAreReady(t *testing.T) {
 	t.Parallel()
@@ -38,10 +28,10 @@ func TestAMigrationEndsAndNeverLowersThePodsThatAreReady(t *testing.T) {
 			metav1.SetMetaDataAnnotation(&set.ObjectMeta, api.AnnotationMigrateTo, "next")
 			d.Put(set, "test")
 		})
-		before := s.readyPods()
+		before := servingByApp(s.view)
 		for steps, more := 0, true; more && steps < 2000; steps++ {
 			s.plan()
-			now := s.readyPods()
+			now := servingByApp(s.view)
 			for _, w := range s.workloads {
 				if !s.rules && now[w.name] < min(before[w.name], w.replicas) {
 					t.Fatalf("%s had %d ready pods, and has %d", w.name, before[w.name], now[w.name])
