@@ -71,6 +71,9 @@ race: build
 	CGO_ENABLED=1 go build -race -ldflags='-linkmode=external -extldflags=-static' -o bin/ ./cmd/mcnd ./cmd/mcnctl
 	@$(MAKE) -s -k -o build unit e2e chaos FAULTS=8 CGO_ENABLED=1 RACE=-race
 
+# The linter's cache names files by their full path. Shared between clones, it would report another clone's files,
+# and without their nolint comments once that clone is gone.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/cache/lint$(CURDIR)
 lint:
 	@scripts/install lint
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) tools) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
