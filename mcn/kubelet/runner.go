@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +50,8 @@ type runner struct {
 	// Only the worker's goroutine uses cancel. It is nil until the launch.
 	cancel context.CancelFunc
 	done   chan struct{}
+	// joined holds the ID of the last run with stdinOnce whose client has attached.
+	joined atomic.Value
 }
 
 func newRunner(w *worker, index int, c *corev1.Container) *runner {

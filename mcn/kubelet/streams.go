@@ -114,12 +114,16 @@ func (k *Kubelet) Attach(ctx context.Context, pod *corev1.Pod, container string,
 	}
 	ctx, detach := context.WithCancel(ctx)
 	defer detach()
-	output, err := k.logs.Open(ctx, r.w.folders.log(r.name, h.Status.RestartCount), logs.Options{Follow: true, TailLines: new(int64(0))})
+	c, read := r.spec(pod), logs.Options{Follow: true, TailLines: new(int64(0))}
+	// A container with stdinOnce was started for this client, as by kubectl run -i, and has written before it could attach.
+	if c.StdinOnce && streams.Stdin != nil && r.joined.Swap(h.id()) != h.id() {
+		read.TailLines = nil
+	}
+	output, err := k.logs.Open(ctx, r.w.folders.log(r.name, h.Status.RestartCount), read)
 	if err != nil {
 		return err
 	}
 	defer output.Close()
-	c := r.spec(pod)
 	if streams.Stdin != nil && c.Stdin {
 		go func() {
 			// A container that keeps its input open outlasts the client's.

@@ -156,10 +156,11 @@ containers:
 func TestPodsTakeInputAndNewImages(t *testing.T) {
 	t.Parallel()
 	u := podsOnSharedFarm(t)
-	u.run(t, "echo", `{restartPolicy: Never, containers: [{name: main, stdin: true, stdinOnce: true, command: [sed, s/^/got-/]}]}`)
+	u.run(t, "echo", `{restartPolicy: Never, containers: [{name: main, stdin: true, stdinOnce: true, command: [sh, -c, 'echo early; sed s/^/got-/']}]}`)
 	u.run(t, "swap", `containers: [{name: main}]`)
 	u.awaitReady(t, "echo")
-	if output, err := u.Try("a\nb\nc\n", "kubectl", "attach", "-qi", "echo"); err != nil || output != "got-a\ngot-b\ngot-c\n" {
+	u.log(t, "echo", corev1.PodLogOptions{Follow: true, LimitBytes: new(int64(len("early\n")))})
+	if output, err := u.Try("a\nb\nc\n", "kubectl", "attach", "-qi", "echo"); err != nil || output != "early\ngot-a\ngot-b\ngot-c\n" {
 		t.Errorf("attach gave %q, %v", output, err)
 	}
 	u.await(t, "echo", "finished", lookup.PodFinished)
