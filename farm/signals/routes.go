@@ -76,12 +76,31 @@ func (s server) post(r *http.Request, body []byte) (call.Reply, error) {
 	return reply, err
 }
 
+// mistyped says what a field must hold, where the decoder would name Go's types.
+func mistyped(err error) error {
+	mismatch, is := errors.AsType[*json.UnmarshalTypeError](err)
+	// The body is JSON, so any other error is from the one field that parses its own value.
+	if !is || strings.HasSuffix(mismatch.Field, "lifetime") {
+		return errors.New(`lifetime must be a duration, such as "90s" or "2h"`)
+	}
+	switch name := strings.TrimPrefix(mismatch.Field, "SignalSpec."); name {
+	case "target":
+		return errors.New(`target must be an object, such as {"kind": "Deployment", "name": "web"}`)
+	case "step", "count":
+		return errors.New(name + " must be a whole number of at most 9 digits")
+	default:
+		return errors.New(name + " must be text")
+	}
+}
+
 // readSignal refuses unknown fields: a misspelt count would be taken for a step.
 func readSignal(body []byte) (name string, spec api.SignalSpec, err error) {
 	var request api.SignalRequest
 	faults, err := kjson.UnmarshalStrict(body, &request)
 	if err == nil {
 		err = errors.Join(faults[:min(len(faults), 10)]...)
+	} else {
+		err = mistyped(err)
 	}
 	if err != nil {
 		return "", spec, refusal(http.StatusUnprocessableEntity, "the signal cannot be read: %.1000s", strings.ReplaceAll(err.Error(), "\n", "; "))

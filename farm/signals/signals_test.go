@@ -196,10 +196,13 @@ func TestWhatIsRefusedOrRehearsedChangesNothing(t *testing.T) {
 		f.call("POST", "?step=1", web(`"count": 3`), 400, "no query")
 		f.call("POST", "", `{"target": {"kind": "Deployment", "name": "other"}, "count": 3, "reason": "r"}`, 404, "no Deployment default/other")
 		f.call("POST", "", `{"target": {"kind": "Job", "name": "web"}, "count": 3, "reason": "r"}`, 422, "spec.target.kind")
+		f.call("POST", "", `{"target": "deployment/web", "count": 3}`, 422, "target must be an object")
+		f.send(`"count": 3, "lifetime": "1d"`, 422, "lifetime must be a duration")
+		f.send(`"count": "3"`, 422, "count must be a whole number")
 		f.call("POST", "", `{"target": {"kind": "Deployment", "name": "web"}, "count": 3}`, 422, "spec.reason")
 		for fields, cause := range map[string]string{
 			`"step": 1`: "spec.direction", `"cuont": 3`: "cuont", `"count": -1`: "spec.count", `"count": 3, "step": 1`: "not both",
-			`"count": 3, "lifetime": "1000h"`: "spec.lifetime", `"count": 3, "lifetime": 60`: "cannot be read", `"direction": "up", "step": 0`: "spec.step",
+			`"count": 3, "lifetime": "1000h"`: "spec.lifetime", `"count": 3, "lifetime": 60`: "lifetime must be a duration", `"direction": "up", "step": 0`: "spec.step",
 		} {
 			f.send(fields, 422, cause)
 		}

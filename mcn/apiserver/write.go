@@ -227,6 +227,8 @@ func (w *write) put(d *state.Draft, obj, live state.Object) (err error) {
 		warnings, err = registry.Create(d, obj, w.reason())
 	case w.Subresource == "status":
 		warnings, err = registry.UpdateStatus(d, obj, w.reason())
+	case w.Subresource == "scale":
+		warnings, err = registry.Scale(d, obj, w.reason())
 	case w.Subresource == "finalize":
 		err = registry.FinalizeNamespace(d, obj.(*corev1.Namespace), w.reason())
 	default:

@@ -29,15 +29,16 @@ func workloadKinds() []*Kind {
 		define(entry[*corev1.ReplicationController]{
 			group: core, resource: "replicationcontrollers", shortNames: []string{"rc"}, inAll: true, orphans: true,
 			defaults: defaults.ReplicationController, changed: specChanged[*corev1.ReplicationController],
-			validate: validate.ReplicationController, warn: support.ReplicationController, columns: columns.ReplicationController(),
-			fields: func(c *corev1.ReplicationController) fields.Set { return count("status.replicas", c.Status.Replicas) },
+			validate: validate.ReplicationController, warn: support.ReplicationController, advise: support.Replicas[*corev1.ReplicationController],
+			columns: columns.ReplicationController(),
+			fields:  func(c *corev1.ReplicationController) fields.Set { return count("status.replicas", c.Status.Replicas) },
 			scale: scaleOf(func(c *corev1.ReplicationController) (**int32, int32, *metav1.LabelSelector) {
 				return &c.Spec.Replicas, c.Status.Replicas, &metav1.LabelSelector{MatchLabels: c.Spec.Selector}
 			}),
 		}),
 		define(entry[*appsv1.Deployment]{
 			group: apps, resource: "deployments", shortNames: []string{"deploy"}, inAll: true, defaults: defaults.Deployment,
-			validate: validate.Deployment, warn: support.Deployment, columns: columns.Deployment(),
+			validate: validate.Deployment, warn: support.Deployment, advise: support.Replicas[*appsv1.Deployment], columns: columns.Deployment(),
 			// Annotations count because they are copied to the ReplicaSets.
 			changed: func(d, old *appsv1.Deployment) bool {
 				return specChanged(d, old) || !maps.Equal(d.Annotations, old.Annotations)
@@ -49,7 +50,7 @@ func workloadKinds() []*Kind {
 		define(entry[*appsv1.ReplicaSet]{
 			group: apps, resource: "replicasets", shortNames: []string{"rs"}, inAll: true,
 			defaults: defaults.ReplicaSet, changed: specChanged[*appsv1.ReplicaSet],
-			validate: validate.ReplicaSet, warn: support.ReplicaSet, columns: columns.ReplicaSet(),
+			validate: validate.ReplicaSet, warn: support.ReplicaSet, advise: support.Replicas[*appsv1.ReplicaSet], columns: columns.ReplicaSet(),
 			fields: func(s *appsv1.ReplicaSet) fields.Set { return count("status.replicas", s.Status.Replicas) },
 			scale: scaleOf(func(s *appsv1.ReplicaSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Replicas, s.Status.Replicas, s.Spec.Selector
@@ -58,7 +59,7 @@ func workloadKinds() []*Kind {
 		define(entry[*appsv1.StatefulSet]{
 			group: apps, resource: "statefulsets", shortNames: []string{"sts"}, inAll: true, name: apivalidation.NameIsDNSLabel,
 			defaults: defaults.StatefulSet, changed: specChanged[*appsv1.StatefulSet],
-			validate: validate.StatefulSet, warn: support.StatefulSet, advise: support.ClaimTemplates, columns: columns.StatefulSet(),
+			validate: validate.StatefulSet, warn: support.StatefulSet, advise: support.Replicas[*appsv1.StatefulSet], columns: columns.StatefulSet(),
 			scale: scaleOf(func(s *appsv1.StatefulSet) (**int32, int32, *metav1.LabelSelector) {
 				return &s.Spec.Replicas, s.Status.Replicas, s.Spec.Selector
 			}),

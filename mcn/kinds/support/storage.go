@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -18,21 +17,14 @@ const noAttributes = "MCN has no VolumeAttributesClasses"
 // Claim warns of what MCN cannot give a claim, and of a class that another stands in for.
 func Claim(r state.Reader, claim *corev1.PersistentVolumeClaim) []string {
 	var w warnings
-	w.claim(r, specPath, claim)
-	return w
-}
-
-// ClaimTemplates is Claim for a StatefulSet.
-func ClaimTemplates(r state.Reader, set *appsv1.StatefulSet) []string {
-	var w warnings
-	for i := range set.Spec.VolumeClaimTemplates {
-		w.claim(r, specPath.Child("volumeClaimTemplates").Index(i).Child("spec"), &set.Spec.VolumeClaimTemplates[i])
-	}
+	w.claim(r, nil, claim)
 	return w
 }
 
 func (w *warnings) claim(r state.Reader, path *field.Path, claim *corev1.PersistentVolumeClaim) {
-	spec := &claim.Spec
+	policy, has := claim.Annotations[claims.AnnotationReclaim]
+	w.ignore(has && policy != string(corev1.PersistentVolumeReclaimRetain), path.Child("metadata", "annotations").Key(claims.AnnotationReclaim), `only "Retain" keeps the volume`)
+	spec, path := &claim.Spec, path.Child("spec")
 	if caution := claims.ClassOf(r, claim).Caution(); caution != "" {
 		w.add(path.Child("storageClassName"), caution)
 	}

@@ -38,6 +38,7 @@ func (w *warnings) pod(path *field.Path, meta *metav1.ObjectMeta, spec *corev1.P
 		w.ignore(strings.Contains(key, "seccomp.security.alpha.kubernetes.io/"), at, `use the "seccompProfile" field instead`)
 		w.ignore(strings.HasPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix), at, "MCN applies no AppArmor profile")
 	}
+	w.mistakenAnnotations(path, meta, spec)
 	w.stateful(path, meta, spec)
 	path = path.Child("spec")
 	walk(path, reflect.ValueOf(spec), func(at *field.Path, g *gap) { w.add(at, string(g.effect)+": "+g.why) })
@@ -84,10 +85,9 @@ func (w *warnings) resources(path *field.Path, list corev1.ResourceList) {
 	}
 }
 
-// workload warns of a template, and of a weight that was put on its owner by mistake.
+// workload warns of a template, and of annotations that were put on its owner by mistake.
 func workload(owner *metav1.ObjectMeta, path *field.Path, t *corev1.PodTemplateSpec) (w warnings) {
-	w.ignore(metav1.HasAnnotation(*owner, api.AnnotationWeight) && !metav1.HasAnnotation(t.ObjectMeta, api.AnnotationWeight),
-		annotationsPath.Key(api.AnnotationWeight), "a weight belongs to a pod, so put it in "+path.Child("metadata", "annotations").String())
+	w.misplacedAnnotations(owner, path, t)
 	w.misplacedStickiness(owner, path, t)
 	w.pod(path, &t.ObjectMeta, &t.Spec)
 	return w
