@@ -51,6 +51,7 @@ func TestPlanOfNewAndUnchangedObjects(t *testing.T) {
 		existing[2] = strings.Replace(existing[2], ", replicas: 3", "", 1)
 		answer := f.askPlan(planRequest(t, append(existing,
 			"{apiVersion: v1, kind: NodeSet, metadata: {name: big}, spec: {template: {metadata: {labels: {kubernetes.io/instanceType: large}}}}}",
+			"{apiVersion: v1, kind: NodeSet, metadata: {name: odd}, spec: {count: 1, template: {metadata: {labels: {kubernetes.io/instanceType: absent}}}}}",
 			workload{kind: "StatefulSet", name: "db", replicas: 2, weight: 60}.manifest(),
 		)...))
 		var plan api.Plan
@@ -60,7 +61,7 @@ func TestPlanOfNewAndUnchangedObjects(t *testing.T) {
 		for _, want := range []string{
 			"Name:batch Weight:1 WeightFrom:annotation Pods:1 Placed:map[home:1]", "Name:bare Weight:1 WeightFrom:annotation Pods:1 Placed:map[home:1]",
 			"Name:web Weight:1 WeightFrom:annotation Pods:3 Placed:map[home:3]", "Name:db Weight:60 WeightFrom:annotation Pods:2 Placed:map[new-1:1 new-2:1]",
-			"Name:new-2 NodeSet:big InstanceType:large Action:Launch",
+			"Name:new-2 NodeSet:big InstanceType:large Action:Launch", "NodeSet odd: the cloud has no machine of type absent",
 		} {
 			expectText(t, plan, want)
 		}

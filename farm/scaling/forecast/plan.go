@@ -36,6 +36,7 @@ func (f *Forecaster) Plan(ctx context.Context, view *state.View, now time.Time, 
 	d := view.Draft(now, r.source)
 	plan := &api.Plan{Version: api.ReportVersion}
 	var workloads []workload
+	var sets []string
 	var pods int64
 	for _, manifest := range request.Objects {
 		obj, warnings, err := Apply(d, manifest)
@@ -43,6 +44,9 @@ func (f *Forecaster) Plan(ctx context.Context, view *state.View, now time.Time, 
 			return nil, err
 		}
 		plan.Warnings = append(plan.Warnings, warnings...)
+		if _, isSet := obj.(*api.NodeSet); isSet {
+			sets = append(sets, obj.GetName())
+		}
 		if w, hasPods := workloadOf(obj); hasPods {
 			workloads, pods = append(workloads, w), pods+int64(w.replicas)
 		}
@@ -63,6 +67,11 @@ func (f *Forecaster) Plan(ctx context.Context, view *state.View, now time.Time, 
 		return nil, err
 	}
 	r.summarize(plan, workloads)
+	for _, name := range sets {
+		if set := state.Get[*api.NodeSet](r.after, "", name); set != nil && set.Status.Message != "" {
+			plan.Warnings = append(plan.Warnings, "NodeSet "+name+": "+set.Status.Message)
+		}
+	}
 	return plan, nil
 }
 
