@@ -58,6 +58,12 @@ func (p *pass) neededAgain(m *machine) string {
 	if reason := cmp.Or(p.notRetirable(m), p.last(m), p.anchor(m.pods), p.volumeAnchor(m.node, m.status.DrainCause.Commanded())); reason != "" {
 		return reason
 	}
+	if m.status.DrainCause == api.DrainNeverReady {
+		if m.status.WasReady {
+			return "it has become ready"
+		}
+		return ""
+	}
 	if surplus(m.set) >= 0 || (m.set.successor != "" && m.status.DrainCause != api.DrainSpare) {
 		return ""
 	}

@@ -105,6 +105,9 @@ func (p *pass) count(s *set, node *weights.Node, staying bool) {
 	if s != nil && node != nil && node.Open() {
 		s.ready++
 	}
+	if s != nil && node != nil && staying && !lookup.NodeReady(node.Node) && !lookup.NodeLost(node.Node) {
+		s.unready = append(s.unready, node)
+	}
 }
 
 func (p *pass) resize(s *set, change func(*headcount)) {

@@ -65,6 +65,11 @@ func (p *pass) tendLaunching(m *machine) {
 		failure += ": " + m.status.Error
 	}
 	p.abandon(m, "it "+failure)
+	m.status.CancelledAt = new(stamp(p.d.Now))
+	p.failLaunch(m, failure)
+}
+
+func (p *pass) failLaunch(m *machine, failure string) {
 	if m.set != nil {
 		m.set.status.Backoff = backOff(m.set.status.Backoff, m.Machine, p.d.Now, "a machine "+failure)
 	}
@@ -112,15 +117,16 @@ func (p *pass) halfSilent() bool {
 	return 2*silent >= len(p.board.Nodes)
 }
 
-// learnFromJoins ends a set's back-off once a later machine joins, and notes how large its machines
+// learnFromJoins ends a set's back-off once a later machine is ready, and notes how large its machines
 // really are, so that a pod that fits only the offered size does not launch one machine after another.
 func (p *pass) learnFromJoins() {
 	for _, m := range p.machines {
+		m.status.WasReady = m.status.WasReady || (m.node != nil && lookup.NodeReady(m.node.Node))
 		s := m.set
 		if s == nil || m.node == nil || m.Spec.Cloud == "" {
 			continue
 		}
-		if backoff := s.status.Backoff; backoff != nil && !m.CreationTimestamp.Before(&backoff.Until) {
+		if backoff := s.status.Backoff; backoff != nil && m.status.WasReady && !m.CreationTimestamp.Before(&backoff.Until) {
 			s.status.Backoff = nil
 		}
 		if offering := s.status.Offering; offering != nil && offering.Cloud == m.Spec.Cloud && offering.InstanceType == m.Spec.InstanceType {

@@ -27,6 +27,8 @@ type set struct {
 	raised, lowered bool
 	// unbought is how many machines the set would get if it might launch.
 	ready, adopted, unbought int32
+	// unready are its MCNs that stay, and are neither ready nor lost.
+	unready []*weights.Node
 	// stuck says why the set is larger than it may be.
 	stuck string
 	// barren says why more of its machines would be of no use to pods.

@@ -12,11 +12,11 @@ import (
 	"github.com/micro-cloud-node/mcn/weights"
 )
 
-// shrink starts to drain the MCNs that their NodeSet has no place for, and those that
-// have been spare for long enough. It reports whether it changed the farm's size.
+// shrink starts to drain the MCNs that their NodeSet has no place for, those that never became ready, and those
+// that have been spare for long enough. It reports whether it changed the farm's size.
 func (p *pass) shrink() (changed bool) {
 	candidates := p.candidates()
-	if p.halted() == "" && (p.cancelSurplusLaunches() || p.drainSurplus(candidates)) {
+	if p.halted() == "" && (p.cancelSurplusLaunches() || p.drainSurplus(candidates) || p.drainNeverReady(candidates)) {
 		return true
 	}
 	unsettled := p.unsettled()
@@ -115,6 +115,7 @@ func (p *pass) cancelSurplusLaunches() (changed bool) {
 	for _, m := range slices.Backward(p.machines) {
 		if m.status.Phase == api.MachineLaunching && surplus(m.set) > 0 {
 			retire(&m.status, surplusReason(m))
+			m.status.CancelledAt = new(stamp(p.d.Now))
 			p.decide(api.ActionRetire, m.Name, m.status.Message)
 			p.resize(m.set, func(size *headcount) { size.staying-- })
 			changed = true
@@ -190,7 +191,7 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	case s == nil:
 	case s.successor != "":
 		return cmp.Or(p.anchor(m.node.Pods), p.volumeAnchor(m.node, true), "it waits for its turn to move to NodeSet "+s.successor)
-	case s.size.staying-s.size.lost <= s.min:
+	case s.standing(m) <= s.min:
 		return fmt.Sprintf("NodeSet %s must have %s", s.Name, s.least())
 	case s.inheriting != "":
 		return "its NodeSet is taking the work of NodeSet " + s.inheriting

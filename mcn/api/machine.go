@@ -54,6 +54,8 @@ const (
 	DrainSurplus DrainCause = "Surplus"
 	// DrainMigration moves the work to another NodeSet.
 	DrainMigration DrainCause = "Migration"
+	// DrainNeverReady gives up a machine that joined, and did not become ready in time.
+	DrainNeverReady DrainCause = "NeverReady"
 	// DrainInterruption follows the cloud's notice that it will take the machine back. Nothing cancels it.
 	DrainInterruption DrainCause = "Interruption"
 )
@@ -70,6 +72,10 @@ type MachineStatus struct {
 	ProviderID string `json:"providerID,omitempty"`
 	// Zone is where the cloud put the machine, if it said.
 	Zone string `json:"zone,omitempty"`
+	// WasReady is true once its Node has been ready.
+	WasReady bool `json:"wasReady,omitempty"`
+	// CancelledAt is when the farm gave the launch up. The cloud may have made the machine at any moment until then.
+	CancelledAt *metav1.Time `json:"cancelledAt,omitempty"`
 	// DrainCause is set from the start of a drain, unless that is cancelled.
 	DrainCause DrainCause `json:"drainCause,omitempty"`
 	// Message says what the machine waits for, what keeps it in the farm, or why it was retired.

@@ -42,6 +42,8 @@ type fakeCloud struct {
 	// down fails every call, noBoot keeps machines from joining, and slowDeath keeps terminated ones in the list.
 	down              error
 	noBoot, slowDeath bool
+	// hidden has the machines that are too new for the list, or in another account. They cannot be terminated either.
+	hidden map[string]bool
 }
 
 func (c *fakeCloud) with(change func()) {
@@ -86,8 +88,13 @@ func (c *fakeCloud) Launch(_ context.Context, request cloud.LaunchRequest) (clou
 	return c.machines[i], nil
 }
 
-func (c *fakeCloud) List(context.Context, cloud.ListRequest) (machines []cloud.Machine, err error) {
-	c.with(func() { c.calls, machines, err = c.calls+1, slices.Clone(c.machines), c.down })
+func (c *fakeCloud) List(_ context.Context, request cloud.ListRequest) (machines []cloud.Machine, err error) {
+	c.with(func() {
+		c.calls, err = c.calls+1, c.down
+		machines = slices.DeleteFunc(slices.Clone(c.machines), func(m cloud.Machine) bool {
+			return c.hidden[m.Name] && !slices.Contains(request.Recent, cloud.Machine{Name: m.Name, ID: m.ID})
+		})
+	})
 	return machines, err
 }
 
@@ -98,7 +105,7 @@ func (c *fakeCloud) Terminate(_ context.Context, request cloud.TerminateRequest)
 	if m := state.Get[*api.Machine](c.farm.store.View(), "", request.Name); m == nil || m.Status.Phase != api.MachineRetired {
 		c.farm.t.Errorf("%s is terminated, and the ledger does not have it as retired", request.Name)
 	}
-	if c.down == nil && !c.slowDeath {
+	if c.down == nil && !c.slowDeath && !c.hidden[request.Name] {
 		c.machines = slices.DeleteFunc(c.machines, func(m cloud.Machine) bool { return m.Name == request.Name && (request.ID == "" || m.ID == request.ID) })
 	}
 	return c.down
@@ -120,7 +127,7 @@ func withLiveFarm(t *testing.T, test func(*testing.T, *liveFarm)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &liveFarm{t: t}
 		f.store, f.ledger = storetest.New(t)
-		f.id, f.cloud = lookup.Farm(f.store.View()).Status.ID, &fakeCloud{farm: f}
+		f.id, f.cloud = lookup.Farm(f.store.View()).Status.ID, &fakeCloud{farm: f, hidden: map[string]bool{}}
 		f.update(func(d *state.Draft) {
 			small := &api.NodeSetStatus{Offering: &api.Offering{MilliCPU: offerings[0].MilliCPU, MemoryBytes: offerings[0].MemoryBytes}}
 			forecast.Admit(d, scaling.ExpectedNode("home", &api.MachineSpec{}, small), nil)

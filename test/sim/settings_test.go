@@ -4,8 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/micro-cloud-node/mcn/mcn/lookup"
-	"github.com/micro-cloud-node/mcn/mcn/registry"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -13,10 +14,7 @@ func TestTheRegionStaysWhileMachinesAreThere(t *testing.T) {
 	withLiveFarm(t, func(t *testing.T, f *liveFarm) {
 		move := func(region string) error {
 			return f.store.Update(t.Context(), func(d *state.Draft) error {
-				farm := state.Edit(lookup.Farm(d))
-				farm.Spec.Cloud.Settings = map[string]string{"region": region}
-				_, err := registry.Update(d, farm, "test")
-				return err
+				return userEdit(d, "", api.FarmName, func(farm *api.Farm) { farm.Spec.Cloud.Settings = map[string]string{"region": region} })
 			})
 		}
 		expectText(t, move("north"), "<nil>")
@@ -27,5 +25,23 @@ func TestTheRegionStaysWhileMachinesAreThere(t *testing.T) {
 		f.load(1)
 		f.pass(time.Hour)
 		expectText(t, move("south"), "<nil>")
+	})
+}
+
+func TestTheListOfAnotherAccountProvesNoMachineGone(t *testing.T) {
+	withLiveFarm(t, func(t *testing.T, f *liveFarm) {
+		f.load(3)
+		f.pass(time.Hour)
+		machines := f.expect(2, 2)
+		f.cloud.with(func() { f.cloud.hidden[machines[0].Name], f.cloud.hidden[machines[1].Name] = true, true })
+		f.silence(machines[0].Name)
+		f.pass(time.Hour)
+		if state.Get[*corev1.Node](f.store.View(), "", machines[0].Name) == nil {
+			t.Fatal("the Node of a machine that still runs was deleted")
+		}
+		expectText(t, f.report().Notes, "leaves out "+machines[1].Name+", which is running")
+		f.cloud.with(func() { clear(f.cloud.hidden) })
+		f.pass(2 * time.Minute)
+		f.expect(3, 2)
 	})
 }

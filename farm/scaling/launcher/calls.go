@@ -29,7 +29,7 @@ const (
 	maxUnknown = 50
 )
 
-var errStillListed = errors.New("the cloud still lists the machine")
+var errStillListed = errors.New("the cloud still lists the machine, or may yet")
 
 func awaitsLaunch(m *api.Machine) bool {
 	return m.Status.Phase == api.MachineLaunching && m.Status.ProviderID == ""
@@ -141,15 +141,16 @@ func joinAddresses(view *state.View) (addresses []string) {
 
 // terminate keeps the record until the cloud stops listing the machine, because that is the proof that its pods no longer run.
 func (t *term) terminate(ctx context.Context, c cloud.Cloud, view *state.View, m *api.Machine) error {
-	farmID := lookup.Farm(view).Status.ID
+	// A launch whose answer was lost may have made a machine that the cloud cannot find yet.
+	farmID, mayAppear := lookup.Farm(view).Status.ID, m.Status.CancelledAt != nil && !listable(m)
 	if err := c.Terminate(ctx, cloud.TerminateRequest{FarmID: farmID, Name: m.Name, ID: m.Status.ProviderID}); err != nil {
 		return err
 	}
-	listed, err := c.List(ctx, ListRequest(view))
+	listed, err := t.list(ctx, c, view)
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(listed, func(c cloud.Machine) bool { return Same(m, c) }) {
+	if mayAppear || slices.ContainsFunc(listed, func(c cloud.Machine) bool { return Same(m, c) }) {
 		return errStillListed
 	}
 	t.Log.Info("terminated a machine", "machine", m.Name, "reason", m.Status.Message)
@@ -161,11 +162,16 @@ func ListRequest(r state.Reader) cloud.ListRequest {
 	farm := lookup.Farm(r)
 	request := cloud.ListRequest{FarmID: farm.Status.ID}
 	for _, m := range state.List[*api.Machine](r, "") {
-		if m.Status.ProviderID != "" && scaling.Ours(&farm.Spec, m) && time.Since(m.CreationTimestamp.Time) < listLag {
+		if m.Status.ProviderID != "" && scaling.Ours(&farm.Spec, m) && recent(m) {
 			request.Recent = append(request.Recent, cloud.Machine{Name: m.Name, ID: m.Status.ProviderID})
 		}
 	}
 	return request
+}
+
+// recent reports whether a machine may be too new for the cloud's list.
+func recent(m *api.Machine) bool {
+	return time.Since(cmp.Or(m.Status.CancelledAt, &m.CreationTimestamp).Time) <= listLag
 }
 
 // Same reports whether a listed machine is that of a record, which may be nil.
@@ -191,7 +197,7 @@ func (t *term) survey(ctx context.Context) error {
 	var listed []cloud.Machine
 	c, err := t.Open(before, t.backend)
 	if err == nil {
-		listed, err = c.List(ctx, ListRequest(before))
+		listed, err = t.list(ctx, c, before)
 	}
 	return errors.Join(err, t.store.Update(ctx, func(d *state.Draft) error {
 		status := lookup.Farm(d).Status.Cloud
@@ -242,10 +248,10 @@ func describeUnknown(m cloud.Machine, epoch uint64) string {
 	return fmt.Sprintf("%s (%s)", m.Name, m.ID)
 }
 
-// listable reports whether the cloud would list a machine if it existed. One that joined before
-// its launch was confirmed has no ID to be asked for by, and every list but the local cloud's lags.
+// listable reports whether the cloud would list a machine if it existed. One whose
+// launch was never confirmed has no ID to be asked for by, and every list but the local cloud's lags.
 func listable(m *api.Machine) bool {
-	return m.Status.ProviderID != "" || m.Spec.Cloud == backend.LocalCloud || time.Since(m.CreationTimestamp.Time) > listLag
+	return m.Status.ProviderID != "" || m.Spec.Cloud == backend.LocalCloud || !recent(m)
 }
 
 // silent reports whether a machine that the cloud should list has a lost Node.
