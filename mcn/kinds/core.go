@@ -28,14 +28,14 @@ func coreKinds() []*Kind {
 		define(entry[*corev1.Node]{
 			group: core, resource: "nodes", shortNames: []string{"no"}, clusterWide: true,
 			verbs: []string{"delete", "get", "list", "patch", "update", "watch"}, farmStatus: true, keep: admit.KeepNode,
-			validate: validate.Node, warn: support.Node, columns: columns.Node(),
+			admit: admit.Node, validate: validate.Node, warn: support.Node, columns: columns.Node(),
 			fields: func(n *corev1.Node) fields.Set {
 				return fields.Set{"spec.unschedulable": strconv.FormatBool(n.Spec.Unschedulable)}
 			},
 		}),
 		define(entry[*corev1.Pod]{
 			group: core, resource: "pods", shortNames: []string{"po"}, inAll: true,
-			defaults: defaults.Pod, admit: admit.Pod, changed: specChanged[*corev1.Pod], fields: podFields,
+			defaults: defaults.Pod, admit: admit.Pod, claim: admit.PodWeight, changed: specChanged[*corev1.Pod], fields: podFields,
 			validate: validate.Pod, validateStatus: validate.PodStatus, warn: support.Pod, columns: columns.Pod(),
 		}),
 		define(entry[*corev1.Event]{
