@@ -7,12 +7,15 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/farm/scaling/launcher"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
 )
 
@@ -24,7 +27,9 @@ type Admin struct {
 	MemberID, BackendDir string
 	// Unpublish has a balancer carry nothing for a farm.
 	Unpublish func(ctx context.Context, balancer *backend.Client, farmID string) error
-	Log       *slog.Logger
+	// Observe is that of each backend.Client.
+	Observe func(name, operation string, took time.Duration, err error)
+	Log     *slog.Logger
 }
 
 // Register adds the routes.
@@ -46,22 +51,45 @@ func withBody[In any](serve func(context.Context, http.ResponseWriter, In) error
 	}
 }
 
-func (a *Admin) check(ctx context.Context, w http.ResponseWriter, request api.CloudCheck) (err error) {
+// open uses the stored credentials unless it is given others.
+func (a *Admin) open(spec *api.Backend, credentials map[string]string) (_ *backend.Client, err error) {
+	if len(credentials) == 0 {
+		if credentials, err = backend.Credentials(a.Store.View(), spec); err != nil {
+			return nil, err
+		}
+	}
+	client, err := backend.OpenWith(a.BackendDir, spec, credentials)
+	if err == nil {
+		client.Observe = a.Observe
+	}
+	return client, err
+}
+
+// otherAccount fails if a cloud's list lacks the machines that run. A failure to list is left to the calls that need the list.
+func otherAccount(ctx context.Context, r state.Reader, c cloud.Cloud) error {
+	listed, err := c.List(ctx, cloud.ListRequest{FarmID: lookup.Farm(r).Status.ID})
+	if err != nil {
+		return nil //nolint:nilerr // see above
+	}
+	return launcher.CheckAccount(r, listed, func(*api.Machine) bool { return true })
+}
+
+func (a *Admin) check(ctx context.Context, w http.ResponseWriter, request api.CloudCheck) error {
 	view := a.Store.View()
 	// The caller stores its credentials before the Farm could refuse the settings.
 	if err := admit.CloudChange(view, &request.Cloud, lookup.Farm(view).Spec.Cloud); err != nil {
 		return err
 	}
-	if len(request.Credentials) == 0 {
-		if request.Credentials, err = backend.Credentials(view, &request.Cloud); err != nil {
-			return err
-		}
-	}
-	client, err := backend.OpenWith(a.BackendDir, &request.Cloud, request.Credentials)
+	client, err := a.open(&request.Cloud, request.Credentials)
 	if err != nil {
 		return err
 	}
 	findings := cloud.Client{Backend: client}.Check(ctx, cloud.CheckRequest{FarmID: lookup.Farm(view).Status.ID, Balancer: request.Balancer})
+	if now := lookup.Farm(view).Spec.Cloud; now != nil && now.Name == request.Cloud.Name {
+		if err := otherAccount(ctx, view, cloud.Client{Backend: client}); err != nil {
+			findings = append(findings, cloud.Found("the account", err))
+		}
+	}
 	_ = json.NewEncoder(w).Encode(cloud.CheckResponse{Findings: findings}) // a caller that has gone needs no answer
 	return nil
 }

@@ -82,7 +82,7 @@ func (a *Admin) destroy(ctx context.Context, w http.ResponseWriter, request api.
 		return err
 	}
 	d := &destruction{Admin: a, DestroyRequest: request, w: w, farm: lookup.Farm(view)}
-	if err := d.admit(view); err != nil {
+	if err := d.admit(ctx, view); err != nil {
 		return err
 	}
 	if d.Confirm == "" {
@@ -109,7 +109,7 @@ func (a *Admin) destroy(ctx context.Context, w http.ResponseWriter, request api.
 	return nil
 }
 
-func (d *destruction) admit(view *state.View) (err error) {
+func (d *destruction) admit(ctx context.Context, view *state.View) (err error) {
 	if d.farm.Spec.Cloud == nil {
 		return errors.New("the farm has no cloud, so it has launched nothing")
 	} else if d.Confirm != "" && d.Confirm != d.farm.Status.ID {
@@ -123,8 +123,11 @@ func (d *destruction) admit(view *state.View) (err error) {
 			}
 		}
 	}
-	d.cloud.Backend, err = backend.Open(view, d.BackendDir, d.farm.Spec.Cloud)
-	return err
+	d.cloud.Backend, err = d.open(d.farm.Spec.Cloud, nil)
+	if err != nil {
+		return err
+	}
+	return otherAccount(ctx, view, d.cloud)
 }
 
 func holds(machines []*api.Machine, member *api.Member) bool {
@@ -224,7 +227,7 @@ func (d *destruction) unpublish(ctx context.Context) error {
 	if spec == nil || d.failed {
 		return nil
 	}
-	balancer, err := backend.Open(d.Store.View(), d.BackendDir, spec)
+	balancer, err := d.open(spec, nil)
 	if err != nil {
 		return err
 	}

@@ -31,10 +31,12 @@ func wireCloud(n *node) {
 		return booter.Prepare()
 	})
 
-	(&cloudadmin.Admin{Store: n.store, MemberID: n.id, BackendDir: n.config.BackendDir, Unpublish: unpublish, Log: n.log}).Register(n.farmMux)
+	(&cloudadmin.Admin{
+		Store: n.store, MemberID: n.id, BackendDir: n.config.BackendDir, Unpublish: unpublish, Observe: n.metrics.BackendCalled, Log: n.log,
+	}).Register(n.farmMux)
 
 	open := func(r state.Reader, spec *api.Backend) (cloud.Interruptions, error) {
-		client, err := backend.Open(r, n.config.BackendDir, spec)
+		client, err := n.openBackend(r, spec)
 		return cloud.Client{Backend: client}, err
 	}
 	n.run("spot", (&spot.Watcher{Store: n.store, MemberID: n.id, NodeName: n.name, Open: open, Log: n.log}).Run)

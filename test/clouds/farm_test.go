@@ -76,6 +76,9 @@ func (f awsFarm) setsUp(t *testing.T) {
 		t.Fatalf("a failed check left the cloud %s", spec)
 	}
 	f.api.Mcnctl(t, setup...)
+	if metrics := f.host.Run(t, "curl", "-s", "http://127.0.0.1:8680/metrics"); !strings.Contains(metrics, `mcn_backend_calls_total{backend="aws",operation="check",result="OK"} 2`) {
+		t.Error("the metrics do not count the two checks")
+	}
 	harness.Eventually(t, "the catalogue and the balancer", func() error {
 		offering, address := f.field(t, "nodeset/default", ".status.offering"), f.field(t, "farm/default", ".status.balancer.apiAddress")
 		return harness.Expect(strings.Contains(offering, `"memoryBytes":4294967296`) && address != "", "the offering is %s, and the API is at %q", offering, address)
@@ -135,6 +138,10 @@ func (f awsFarm) boots(t *testing.T) {
 		routes := f.targets(t)
 		return harness.Expect(strings.Contains(fmt.Sprint(routes), host.IP+":6443"), "it has %q", routes)
 	})
+
+	key := t.TempDir() + "/key"
+	must(t, os.WriteFile(key, []byte(otherKey), 0o600))
+	f.fails(t, "", "FAILED  the account: the cloud's list leaves out "+machine.Name, "cloud", "setup", "aws", "--credential", "accessKeyID="+key, "--credential", "secretAccessKey="+key)
 
 	token := regexp.MustCompile(`(?m)^token='(.*)'$`).FindStringSubmatch(userData)[1]
 	digest := regexp.MustCompile(`(?m)^files='(\w+):`).FindStringSubmatch(userData)[1]

@@ -27,10 +27,13 @@ const (
 	elbAPI    = "2015-12-01"
 
 	describeTypes = "ec2:DescribeInstanceTypes"
+
+	// otherKey is an access key of another account, and outsideVPC an address that no balancer takes.
+	otherKey, outsideVPC = "other", "10.8.0.1"
 )
 
 // moto stands between mcn-aws and moto, and adds what that lacks: faults, a check of
-// the machine's type, and the refusal of any action that the manual's policy leaves out.
+// the machine's type and of a target's address, and the refusal of any action that the manual's policy leaves out.
 type moto struct {
 	*rig
 	client  *http.Client
@@ -105,6 +108,9 @@ func (m *moto) forward(form url.Values, authorization string) (status int, body 
 		return 0, nil, err
 	}
 	request.Header = http.Header{"Authorization": {authorization}, "Content-Type": {"application/x-www-form-urlencoded"}}
+	if strings.Contains(authorization, "Credential="+otherKey+"/") {
+		request.Header.Set("X-Moto-Account-Id", "210987654321")
+	}
 	response, err := m.client.Do(request)
 	if err != nil {
 		return 0, nil, err
@@ -130,6 +136,9 @@ func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(http.StatusForbidden, "UnauthorizedOperation")
 	case r.Form.Get("InstanceType") == noSuchType:
 		refuse(http.StatusBadRequest, "InvalidParameterValue")
+	case r.Form.Get("Action") == "RegisterTargets" && strings.Contains(r.Form.Encode(), "="+outsideVPC+"&"):
+		w.WriteHeader(http.StatusBadRequest)
+		fmt.Fprint(w, "<ErrorResponse><Error><Code>ValidationError</Code><Message>it is outside the VPC</Message></Error></ErrorResponse>")
 	case fault == backend.CodeSoldOut:
 		refuse(http.StatusInternalServerError, "InsufficientInstanceCapacity")
 	case fault == backend.CodeQuota:
