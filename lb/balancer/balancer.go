@@ -73,6 +73,14 @@ type Published struct {
 	Error string `json:"error,omitempty"`
 	// Targets has every MCN that may still get traffic. A draining one is left out once its last connection has ended.
 	Targets []Target `json:"targets,omitempty"`
+	// Refused has the MCNs that the balancer will not take. The listener is carried without them.
+	Refused []Refusal `json:"refused,omitempty"`
+}
+
+// Refusal says why an MCN is not behind a listener.
+type Refusal struct {
+	Address netip.Addr `json:"address"`
+	Reason  string     `json:"reason"`
 }
 
 // Remote is the Balancer behind a backend's client.

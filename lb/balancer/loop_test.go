@@ -34,6 +34,8 @@ type fake struct {
 	// moved gives the ports that are published under another number.
 	moved map[uint16]uint16
 	last  Wanted
+	// refused are left out of every listener.
+	refused []Refusal
 }
 
 func (f *fake) Converge(_ context.Context, wanted Wanted) (Observed, error) {
@@ -50,7 +52,10 @@ func (f *fake) Converge(_ context.Context, wanted Wanted) (Observed, error) {
 	carried, published := SharedAddress(wanted.Listeners)
 	for _, listener := range carried {
 		targets := slices.DeleteFunc(slices.Clone(listener.Targets), func(t Target) bool { return t.State == api.BalancerDraining && !f.busy })
-		published = append(published, Published{Name: listener.Name, Host: "lb.example", Port: f.moved[listener.Port], Targets: targets})
+		for _, refusal := range f.refused {
+			targets = slices.DeleteFunc(targets, func(t Target) bool { return t.Address == refusal.Address })
+		}
+		published = append(published, Published{Name: listener.Name, Host: "lb.example", Port: f.moved[listener.Port], Targets: targets, Refused: f.refused})
 	}
 	return Observed{Listeners: published}, nil
 }
@@ -272,5 +277,17 @@ func TestWithNoBalancerServicesAreOnEveryMCN(t *testing.T) {
 		w.put(node("a", corev1.ConditionTrue, true))
 		w.expectService("web", "192.0.2.2")
 		w.expect("a:Detached", "")
+	})
+}
+
+func TestAnMCNThatIsRefusedIsNamedAndNotAskedAboutAllTheTime(t *testing.T) {
+	run(t, func(w *world) {
+		w.after(5*time.Minute, func() { w.calls, w.refused = 0, []Refusal{{netip.MustParseAddr("192.0.2.2"), "it is outside"}} })
+		w.expect("a:Attached", "it does not take b: it is outside")
+		if w.calls > 10 {
+			t.Errorf("the balancer was called %d times in five minutes", w.calls)
+		}
+		w.after(time.Minute, func() { w.refused = nil })
+		w.expect("a:Attached b:Attached", "")
 	})
 }

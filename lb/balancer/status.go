@@ -1,6 +1,7 @@
 package balancer
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net"
@@ -68,6 +69,19 @@ func (a answer) stateOf(m member) (confirmed api.BalancerState, known bool) {
 	}
 }
 
+// refusal says why some listener will not take an MCN, or nothing if all do.
+func (a answer) refusal(m member) (reason string) {
+	for _, published := range a {
+		for _, refused := range published.Refused {
+			if refused.Address == m.address {
+				// The same answer must read the same, in whatever order the map gives it.
+				reason = max(reason, cmp.Or(refused.Reason, "no reason is given"))
+			}
+		}
+	}
+	return reason
+}
+
 func (a answer) status(members []member) api.BalancerStatus {
 	status := api.BalancerStatus{Nodes: map[string]api.BalancerState{}}
 	for _, m := range members {
@@ -84,6 +98,11 @@ func (a answer) status(members []member) api.BalancerStatus {
 			problems = append(problems, name+": "+a[name].Error)
 		}
 	}
+	for _, m := range members {
+		if reason := a.refusal(m); reason != "" {
+			problems = append(problems, fmt.Sprintf("it does not take %s: %s", m.node, reason))
+		}
+	}
 	status.Error = shorten(strings.Join(problems, "; "))
 	return status
 }
@@ -97,7 +116,7 @@ func (a answer) settled(members []member) bool {
 	}
 	return !slices.ContainsFunc(members, func(m member) bool {
 		confirmed, known := a.stateOf(m)
-		return !known || confirmed == api.BalancerDraining
+		return (!known && a.refusal(m) == "") || confirmed == api.BalancerDraining
 	})
 }
 

@@ -140,7 +140,7 @@ func (p *pass) carry(ctx context.Context, group balancer.Group) (published []bal
 	for _, l := range group.Listeners {
 		entry, err := balancer.Published{Name: l.Name, Port: l.Port}, failure
 		if err == nil {
-			entry.Targets, err = p.publish(ctx, lb, l, listeners[l.Port])
+			err = p.publish(ctx, lb, l, listeners[l.Port], &entry)
 		}
 		switch err = awsapi.Explain(err); {
 		case balancer.Lasting(err) && listeners[l.Port].ListenerArn == nil:
@@ -196,23 +196,23 @@ func (p *pass) keepListeners(ctx context.Context, lb types.LoadBalancer, group b
 }
 
 // publish points the listener at its target group last, so that a listener in place shows that the rest was done.
-func (p *pass) publish(ctx context.Context, lb types.LoadBalancer, l balancer.Listener, listener types.Listener) ([]balancer.Target, error) {
+func (p *pass) publish(ctx context.Context, lb types.LoadBalancer, l balancer.Listener, listener types.Listener, entry *balancer.Published) error {
 	arn, err := p.ensureGroup(ctx, lb, l)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	targets, err := p.syncTargets(ctx, arn, l)
+	err = p.syncTargets(ctx, arn, l, entry)
 	if err != nil || (len(listener.DefaultActions) == 1 && aws.ToString(listener.DefaultActions[0].TargetGroupArn) == *arn) {
-		return targets, err
+		return err
 	}
 	if err := p.setDrain(ctx, arn); err != nil {
-		return nil, err
+		return err
 	}
 	// Without this, a zone that has no MCN would have no address.
 	if _, err := p.elb.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{
 		LoadBalancerArn: lb.LoadBalancerArn, Attributes: []types.LoadBalancerAttribute{{Key: aws.String("load_balancing.cross_zone.enabled"), Value: aws.String("true")}},
 	}); err != nil {
-		return nil, err
+		return err
 	}
 	forward := []types.Action{{Type: types.ActionTypeEnumForward, TargetGroupArn: arn}}
 	if listener.ListenerArn != nil {
@@ -222,5 +222,5 @@ func (p *pass) publish(ctx context.Context, lb types.LoadBalancer, l balancer.Li
 			LoadBalancerArn: lb.LoadBalancerArn, Protocol: types.ProtocolEnum(l.Protocol), Port: aws.Int32(int32(l.Port)), DefaultActions: forward,
 		})
 	}
-	return targets, err
+	return err
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/micro-cloud-node/mcn/lb/balancer"
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/backend/awsapi"
 )
 
 // ensureGroup makes targets of addresses. TCP then comes from the balancer's own, so an MCN can call a balancer that it is behind.
@@ -53,25 +54,25 @@ func (p *pass) setDrain(ctx context.Context, arn *string) error {
 
 // syncTargets drains by deregistering, because a target that fails its health check has its connections cut.
 // A target counts as Attached only once it has been checked, so the farm retires no MCN before its successor serves.
-func (p *pass) syncTargets(ctx context.Context, arn *string, l balancer.Listener) ([]balancer.Target, error) {
+func (p *pass) syncTargets(ctx context.Context, arn *string, l balancer.Listener, entry *balancer.Published) error {
 	health, err := p.elb.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: arn})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	missing, states := map[netip.Addr]bool{}, map[netip.Addr]api.BalancerState{}
 	for _, target := range l.Targets {
 		if target.State == api.BalancerAttached {
-			missing[target.Address], states[target.Address] = true, api.BalancerDraining
+			missing[target.Address] = true
 		}
 	}
-	var add, remove []types.TargetDescription
+	var remove []types.TargetDescription
 	for _, found := range health.TargetHealthDescriptions {
 		if found.Target == nil || found.TargetHealth == nil || found.TargetHealth.Reason == types.TargetHealthReasonEnumNotRegistered {
 			continue
 		}
 		address, err := netip.ParseAddr(aws.ToString(found.Target.Id))
 		if err != nil {
-			return nil, fmt.Errorf("the target group of %s: %w", l.Name, err)
+			return fmt.Errorf("the target group of %s: %w", l.Name, err)
 		}
 		states[address] = api.BalancerDraining
 		switch state := found.TargetHealth.State; {
@@ -84,16 +85,41 @@ func (p *pass) syncTargets(ctx context.Context, arn *string, l balancer.Listener
 			}
 		}
 	}
-	for _, address := range slices.SortedFunc(maps.Keys(missing), netip.Addr.Compare) {
-		add = append(add, types.TargetDescription{Id: aws.String(address.String()), Port: aws.Int32(int32(l.TargetPort))})
-	}
 	if len(remove) > 0 {
 		if err = p.setDrain(ctx, arn); err == nil {
 			_, err = p.elb.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: arn, Targets: remove})
 		}
 	}
-	if len(add) > 0 && err == nil {
-		_, err = p.elb.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: arn, Targets: add})
+	if len(missing) > 0 && err == nil {
+		entry.Refused, err = p.register(ctx, arn, l.TargetPort, slices.SortedFunc(maps.Keys(missing), netip.Addr.Compare))
 	}
-	return balancer.Targets(states), err
+	for _, refusal := range entry.Refused {
+		delete(missing, refusal.Address)
+	}
+	for address := range missing {
+		states[address] = api.BalancerDraining
+	}
+	entry.Targets = balancer.Targets(states)
+	return err
+}
+
+// register halves a request that AWS refuses, because one address that it will not take, such as one outside the VPC, fails them all.
+func (p *pass) register(ctx context.Context, arn *string, port uint16, addresses []netip.Addr) ([]balancer.Refusal, error) {
+	input := &elb.RegisterTargetsInput{TargetGroupArn: arn}
+	for _, address := range addresses {
+		input.Targets = append(input.Targets, types.TargetDescription{Id: aws.String(address.String()), Port: aws.Int32(int32(port))})
+	}
+	_, err := p.elb.RegisterTargets(ctx, input)
+	if explained := awsapi.Explain(err); !balancer.Lasting(explained) {
+		return nil, err
+	} else if len(addresses) == 1 {
+		return []balancer.Refusal{{Address: addresses[0], Reason: explained.Error()}}, nil
+	}
+	half := len(addresses) / 2
+	first, err := p.register(ctx, arn, port, addresses[:half])
+	if err != nil {
+		return nil, err
+	}
+	second, err := p.register(ctx, arn, port, addresses[half:])
+	return append(first, second...), err
 }

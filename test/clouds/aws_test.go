@@ -1,13 +1,17 @@
 package clouds
 
 import (
+	"fmt"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/micro-cloud-node/mcn/farm/cloud"
+	"github.com/micro-cloud-node/mcn/lb/balancer"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 )
 
@@ -43,8 +47,25 @@ func TestAWS(t *testing.T) {
 			t.Errorf("the account is left with %q", left)
 		}
 	})
+	t.Run("an MCN that the balancer refuses keeps no other out", m.registersTheRest)
 	t.Run("metadata", m.readsMetadata)
 	t.Run("a farm", func(t *testing.T) { farmOnAWS(t, m) })
+}
+
+func (m *moto) registersTheRest(t *testing.T) {
+	outside, inside := netip.MustParseAddr(outsideVPC), netip.MustParseAddr("10.9.0.77")
+	wanted := balancer.Wanted{FarmID: newSuite(t, m.rig).farmID, Listeners: []balancer.Listener{{
+		Name: "api", Protocol: "TCP", Port: 6443, TargetPort: 6443,
+		Targets: balancer.Targets(map[netip.Addr]api.BalancerState{outside: api.BalancerAttached, inside: api.BalancerAttached}),
+	}}}
+	defer m.do(t, balancer.Operation, balancer.Wanted{FarmID: wanted.FarmID})
+	got := get[balancer.Observed](t, m.rig, balancer.Operation, wanted).Listeners[0]
+	if got.Error != "" || len(got.Targets) != 1 || !strings.Contains(fmt.Sprint(got.Refused), outsideVPC+" RegisterTargets: ValidationError: it is outside") {
+		t.Errorf("the answer is %+v", got)
+	}
+	if routes := m.targets(t); len(routes) != 1 || !strings.HasSuffix(routes[0], inside.String()+":6443") {
+		t.Errorf("the balancer has %q", routes)
+	}
 }
 
 // targets follows each listener to its target group.
