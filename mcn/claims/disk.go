@@ -30,7 +30,10 @@ const (
 	DiskDeleted   DiskStage = "Deleted"
 )
 
-const keyDisk = RecordPrefix + "disk"
+const (
+	keyDisk       = RecordPrefix + "disk"
+	maxUnanswered = 4
+)
 
 // DiskMachine is what is known of a member's machine. The cloud goes by the first field that is set.
 type DiskMachine struct {
@@ -48,6 +51,9 @@ type Disk struct {
 	// Machine outlasts the member, so that a disk can be taken from one that has left.
 	Machine DiskMachine `json:"machine,omitzero"`
 	Devices []string    `json:"devices,omitempty"`
+	// Unanswered has the machines whose attach was called off before the cloud confirmed it. Such a call, as
+	// from a leader that has since been replaced, may yet take effect. The next attach that succeeds clears them.
+	Unanswered []DiskMachine `json:"unanswered,omitempty"`
 	// Fault is why the last call to the cloud failed.
 	Fault string `json:"fault,omitempty"`
 }
@@ -68,6 +74,9 @@ func (disk Disk) Write(volume *corev1.PersistentVolume) {
 func AdvanceDisk(d *state.Draft, volume *corev1.PersistentVolume, stage DiskStage, reason string) {
 	volume = state.Edit(volume)
 	disk, record := DiskOf(volume), RecordOf(volume)
+	if disk.Stage == DiskAttaching && stage == DiskDetaching && !slices.Contains(disk.Unanswered, disk.Machine) {
+		disk.Unanswered = append(disk.Unanswered[max(len(disk.Unanswered)+1-maxUnanswered, 0):], disk.Machine)
+	}
 	if disk.Stage, disk.Fault = stage, ""; stage == DiskDetached {
 		disk.Machine, disk.Devices, record.Member, record.Node = DiskMachine{}, nil, "", ""
 	}
@@ -94,7 +103,13 @@ func Unreleased(r state.Reader, memberID string) string {
 // ForgetAttachments is for a restored farm, which must take no disk from the original's machines. The cloud refuses it those that they still hold.
 func ForgetAttachments(d *state.Draft, reason string) {
 	for _, volume := range state.List[*corev1.PersistentVolume](d, "") {
-		if DiskOf(volume).Machine != (DiskMachine{}) {
+		disk := DiskOf(volume)
+		if len(disk.Unanswered) > 0 {
+			volume, disk.Unanswered = state.Edit(volume), nil
+			disk.Write(volume)
+			d.Put(volume, reason)
+		}
+		if disk.Machine != (DiskMachine{}) {
 			AdvanceDisk(d, volume, DiskDetached, reason)
 		}
 	}

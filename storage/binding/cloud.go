@@ -116,7 +116,7 @@ func (c cloud) retire(d *state.Draft, volume *corev1.PersistentVolume, destroy b
 		claims.AdvanceDisk(d, volume, claims.DiskDetached, "its reclaim policy is now Retain")
 	case disk.Stage != claims.DiskDetached:
 		c.tend(d, volume, nil)
-	case destroy && !duplicated(d, volume):
+	case destroy && !Duplicated(d, volume):
 		claims.AdvanceDisk(d, volume, claims.DiskDeleting, "its disk is to be deleted")
 	default:
 		events.Warning(d, volume, "VolumeKept", fmt.Sprintf("The cloud keeps the disk %s.", claims.DiskName(volume)))
@@ -125,8 +125,8 @@ func (c cloud) retire(d *state.Draft, volume *corev1.PersistentVolume, destroy b
 	return false
 }
 
-// duplicated reports whether another volume, made from this one's manifest or the other way round, still has the disk.
-func duplicated(r state.Reader, volume *corev1.PersistentVolume) bool {
+// Duplicated reports whether another volume, made from this one's manifest or the other way round, still has the disk.
+func Duplicated(r state.Reader, volume *corev1.PersistentVolume) bool {
 	return slices.ContainsFunc(state.List[*corev1.PersistentVolume](r, ""), func(other *corev1.PersistentVolume) bool {
 		return other.Name != volume.Name && claims.Driver(other) == claims.DriverCloud && claims.DiskName(other) == claims.DiskName(volume)
 	})

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/storage/binding"
@@ -28,6 +29,8 @@ type oneDisk struct {
 	// forgetful loses the answer to the first call of each kind.
 	forgetful bool
 	answered  []string
+	// stalled is the machine whose attaches get no answer, and do nothing yet.
+	stalled string
 }
 
 func (c *oneDisk) do(what string, due bool, change func()) error {
@@ -51,8 +54,11 @@ func (c *oneDisk) Create(_ context.Context, _ string, _ int64, zone string, _ cl
 func (c *oneDisk) Attach(_ context.Context, _ disks.Ref, machine claims.DiskMachine) ([]string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if machine.Name == c.stalled {
+		return nil, errors.New("there is no answer")
+	}
 	if !c.exists || (c.holder != "" && c.holder != machine.Name) {
-		return nil, fmt.Errorf("it is gone, or attached to %s", c.holder)
+		return nil, backend.Errorf(backend.CodeInUse, "it is gone, or attached to %s", c.holder)
 	}
 	return []string{"/dev/x"}, c.do("attach "+machine.Name, c.holder == "", func() { c.holder = machine.Name })
 }
@@ -66,6 +72,9 @@ func (c *oneDisk) Detach(_ context.Context, _ disks.Ref, machine claims.DiskMach
 func (c *oneDisk) Delete(context.Context, disks.Ref) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.holder != "" {
+		return backend.Errorf(backend.CodeInUse, "it is attached to %s", c.holder)
+	}
 	return c.do("delete", c.exists, func() { c.exists = false })
 }
 
@@ -148,6 +157,52 @@ func TestADiskStaysWithASilentMCNUntilThatIsConfirmedGone(t *testing.T) {
 	r.remove("a")
 	r.await(claims.DiskAttached, "b")
 	r.did("create in east, attach a, detach a, attach b")
+}
+
+// attachLate leaves the disk on b by a call that takes effect after the farm has called it off.
+func (r *diskRig) attachLate() {
+	r.Helper()
+	r.stop("first")
+	r.pod("second", "data", on("b"))
+	r.letGo("a")
+	r.await(claims.DiskAttaching, "b")
+	r.stop("second")
+	r.await(claims.DiskDetached, "")
+	r.cloud.mu.Lock()
+	defer r.cloud.mu.Unlock()
+	r.cloud.holder = "b"
+}
+
+func TestAnAttachThatLandsLateIsUndone(t *testing.T) {
+	t.Run("for the next pod", func(t *testing.T) {
+		r := newDiskRig(t, &oneDisk{stalled: "b"})
+		r.attachLate()
+		r.pod("third", "data", on("a"))
+		r.await(claims.DiskAttached, "a")
+		r.did("create in east, attach a, detach a, detach b, attach a")
+	})
+	t.Run("to delete the disk", func(t *testing.T) {
+		r := newDiskRig(t, &oneDisk{stalled: "b"})
+		r.attachLate()
+		r.deleteClaim("data")
+		r.until("the volume is gone", func() bool { return r.volume(r.name) == nil })
+		r.did("create in east, attach a, detach a, detach b, delete")
+	})
+	for name, doubt := range map[string]func(*diskRig){
+		"not by a restored farm": func(r *diskRig) { r.update(func(d *state.Draft) { claims.ForgetAttachments(d, "test") }) },
+		"not if another volume names the disk": func(r *diskRig) {
+			r.byHand("twin", fmt.Sprintf("csi: {driver: %s, volumeHandle: %s}", claims.DriverCloud, r.volume(r.name).Spec.CSI.VolumeHandle))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newDiskRig(t, &oneDisk{stalled: "b"})
+			r.attachLate()
+			doubt(r)
+			r.pod("third", "data", on("a"))
+			r.until("the cloud refuses", func() bool { return strings.Contains(claims.DiskOf(r.volume(r.name)).Fault, "attached to b") })
+			r.did("create in east, attach a, detach a")
+		})
+	}
 }
 
 func TestARestoredFarmTakesNoDiskFromTheOriginal(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -132,9 +133,26 @@ func (c *Caller) call(ctx context.Context, r state.Reader, volume *corev1.Persis
 	advance := func(stage claims.DiskStage, reason string) answer {
 		return whileUnchanged(volume, func(d *state.Draft, volume *corev1.PersistentVolume) { claims.AdvanceDisk(d, volume, stage, reason) })
 	}
+	// freeing repeats a call that found the disk in use, once it has undone the attaches that may have landed late.
+	// No pod was given the disk on those machines, unless through another volume that names it.
+	freeing := func(call func() error) error {
+		err := call()
+		if backend.CodeOf(err) != backend.CodeInUse || len(disk.Unanswered) == 0 || binding.Duplicated(r, volume) {
+			return err
+		}
+		for _, machine := range disk.Unanswered {
+			if machine == disk.Machine {
+				continue
+			}
+			if err := cloud.Detach(ctx, ref, machine); err != nil {
+				return err
+			}
+		}
+		return call()
+	}
 	switch {
 	case disk.Stage == claims.DiskDeleting:
-		return advance(claims.DiskDeleted, "the cloud has deleted its disk"), cloud.Delete(ctx, ref)
+		return advance(claims.DiskDeleted, "the cloud has deleted its disk"), freeing(func() error { return cloud.Delete(ctx, ref) })
 	case disk.Stage == claims.DiskDetaching && unmade:
 		return advance(claims.DiskDetached, "its disk was never attached"), nil
 	case disk.Stage == claims.DiskDetaching:
@@ -143,7 +161,11 @@ func (c *Caller) call(ctx context.Context, r state.Reader, volume *corev1.Persis
 		id, zone, err := cloud.Create(ctx, ref.Name, claims.Size(volume), binding.ZoneOf(volume), disk.Machine)
 		return func(d *state.Draft, volume *corev1.PersistentVolume) { created(d, volume, id, zone) }, err
 	}
-	devices, err := cloud.Attach(ctx, ref, disk.Machine)
+	var devices []string
+	err = freeing(func() (err error) {
+		devices, err = cloud.Attach(ctx, ref, disk.Machine)
+		return err
+	})
 	return whileUnchanged(volume, func(d *state.Draft, volume *corev1.PersistentVolume) { attached(d, volume, devices) }), err
 }
 
@@ -160,7 +182,7 @@ func created(d *state.Draft, volume *corev1.PersistentVolume, id, zone string) {
 func attached(d *state.Draft, volume *corev1.PersistentVolume, devices []string) {
 	volume = state.Edit(volume)
 	disk := claims.DiskOf(volume)
-	disk.Stage, disk.Devices, disk.Fault = claims.DiskAttached, devices, ""
+	disk.Stage, disk.Devices, disk.Unanswered, disk.Fault = claims.DiskAttached, devices, nil, ""
 	disk.Write(volume)
 	d.Put(volume, "the cloud has attached its disk")
 	if holder, zone := claims.Holder(d, volume), binding.ZoneOf(volume); holder != nil && zone != "" {
