@@ -275,11 +275,7 @@ func TestLongNodeSetsMigrationCarriesVolumes(t *testing.T) {
 	t.Parallel()
 	d := harness.NewDevFarm(t, 2)
 	d.ImportStock(t)
-	d.Apply(t, movingClaim("data")+`---
-{apiVersion: apps/v1, kind: Deployment, metadata: {name: keeper}, spec: {selector: {matchLabels: {app: keeper}}, template: {metadata: {labels: {app: keeper}},
-  spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
-    containers: [{name: keeper, image: 'localhost/busybox:1', command: [sleep, '600'], volumeMounts: [{name: data, mountPath: /data}]}]}}}}`)
-	d.Kubectl(t, "exec", d.AwaitPods(t, "app=keeper", 1)[0].Name, "--", "sh", "-c", "echo kept >/data/note")
+	movingKeepNote(t, d.Client)
 	d.Apply(t, nodeSetManifest("next", "max: 1", "kubernetes.io/instanceType: local-2c-4g"))
 	d.Mcnctl(t, "nodeset", "migrate", "default", "next")
 	pod := d.AwaitPods(t, "app=keeper", 1)[0]

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/micro-cloud-node/mcn/test/harness"
-	"github.com/micro-cloud-node/mcn/test/image"
 )
 
 func TestLongVolumesHeedSpotMachinesFreeDiskAndALoweredCount(t *testing.T) {
@@ -34,11 +33,7 @@ func TestLongVolumesHeedSpotMachinesFreeDiskAndALoweredCount(t *testing.T) {
 	}
 
 	d.Kubectl(t, "uncordon", pool)
-	d.Apply(t, movingClaim("data")+`---
-{apiVersion: apps/v1, kind: Deployment, metadata: {name: keeper}, spec: {selector: {matchLabels: {app: keeper}}, template: {metadata: {labels: {app: keeper}},
-  spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
-    containers: [{name: keeper, image: '`+image.BusyboxName+`', command: [sleep, '600'], volumeMounts: [{name: data, mountPath: /data}]}]}}}}`)
-	d.Kubectl(t, "exec", d.AwaitPods(t, "app=keeper", 1)[0].Name, "--", "sh", "-c", "echo kept >/data/note")
+	movingKeepNote(t, d.Client)
 	d.Kubectl(t, "uncordon", founder)
 	d.Kubectl(t, "scale", "nodeset", "pool", "--replicas=0")
 	harness.Eventually(t, pool+" to be terminated", func() error {
