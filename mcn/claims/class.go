@@ -60,10 +60,15 @@ func (c Class) Caution() string {
 	return fmt.Sprintf("%s, so the default class %q is used, and %s", what, c.StandIn, where)
 }
 
+// IsDefault reports whether a class is marked as the default, by the annotation of today or by the older one.
+func IsDefault(class *storagev1.StorageClass) bool {
+	return class.Annotations[AnnotationDefaultClass] == "true" || class.Annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
+}
+
 // DefaultClass returns the newest class that is marked as the default, or nil. The built-in one yields to any other.
 func DefaultClass(r state.Reader) (chosen *storagev1.StorageClass) {
 	for _, class := range state.List[*storagev1.StorageClass](r, "") {
-		if class.Annotations[AnnotationDefaultClass] == "true" &&
+		if IsDefault(class) &&
 			(chosen == nil || chosen.Name == ClassLocal || (class.Name != ClassLocal && class.CreationTimestamp.After(chosen.CreationTimestamp.Time))) {
 			chosen = class
 		}
@@ -79,7 +84,8 @@ func ClassName(claim *corev1.PersistentVolumeClaim) string {
 	return *claim.Spec.StorageClassName
 }
 
-func classOfVolume(volume *corev1.PersistentVolume) string {
+// ClassOfVolume is empty for a volume with no class.
+func ClassOfVolume(volume *corev1.PersistentVolume) string {
 	return cmp.Or(volume.Annotations[corev1.BetaStorageClassAnnotation], volume.Spec.StorageClassName)
 }
 
@@ -93,7 +99,7 @@ func ClassOf(r state.Reader, claim *corev1.PersistentVolumeClaim) Class {
 	class := Class{Name: ClassName(claim)}
 	class.Object = state.Get[*storagev1.StorageClass](r, "", class.Name)
 	byHand := func(volume *corev1.PersistentVolume) bool {
-		return classOfVolume(volume) == class.Name && volume.Annotations[AnnotationProvisionedBy] == ""
+		return ClassOfVolume(volume) == class.Name && volume.Annotations[AnnotationProvisionedBy] == ""
 	}
 	switch spec := &claim.Spec; {
 	case spec.VolumeName != "":
@@ -130,8 +136,8 @@ func Mismatch(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeCla
 	switch {
 	case volume.DeletionTimestamp != nil:
 		return "it is being deleted"
-	case classOfVolume(volume) != ClassName(claim):
-		return fmt.Sprintf("its storageClassName is %q, and the claim's %q", classOfVolume(volume), ClassName(claim))
+	case ClassOfVolume(volume) != ClassName(claim):
+		return fmt.Sprintf("its storageClassName is %q, and the claim's %q", ClassOfVolume(volume), ClassName(claim))
 	case Size(volume) < Request(claim):
 		return "it is too small"
 	case volume.Spec.VolumeMode != nil && claim.Spec.VolumeMode != nil && *volume.Spec.VolumeMode != *claim.Spec.VolumeMode:

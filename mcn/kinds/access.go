@@ -15,7 +15,7 @@ func accessKinds() []*Kind {
 	return []*Kind{
 		define(entry[*corev1.ServiceAccount]{
 			group: core, resource: "serviceaccounts", shortNames: []string{"sa"},
-			columns: columns.ServiceAccount(),
+			defaults: defaults.ServiceAccount, columns: columns.ServiceAccount(),
 		}),
 		define(entry[*rbacv1.Role]{
 			group: rbac, resource: "roles", name: pathSegment,

@@ -122,20 +122,25 @@ func check(d *state.Draft, kind *kinds.Kind, obj, old state.Object) error {
 	return invalid(kind, obj, append(checkMetadata(kind, obj, old), kind.Rules.Validate(obj, old)...))
 }
 
-// distinct drops an owner that is listed twice in a row, as a patch that is sent again can leave it.
+// distinct drops an owner that is listed twice, as a patch that is sent again can leave it.
 func distinct(owners []metav1.OwnerReference) []metav1.OwnerReference {
 	if len(owners) < 2 {
 		return owners
 	}
-	return slices.CompactFunc(slices.Clone(owners), func(a, b metav1.OwnerReference) bool { return reflect.DeepEqual(a, b) })
+	listed := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(owners), func(owner metav1.OwnerReference) bool {
+		repeated := listed[owner.String()]
+		listed[owner.String()] = true
+		return repeated
+	})
 }
 
 func checkMetadata(kind *kinds.Kind, obj, old state.Object) field.ErrorList {
 	errs := apivalidation.ValidateObjectMetaAccessor(obj, kind.Namespaced, kind.Rules.Name, metadataPath)
 	standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 	for i, name := range obj.GetFinalizers() {
-		// Kubernetes lets a Lease have a finalizer of any name.
-		if kind.Resource != "leases" && !strings.Contains(name, "/") && !slices.Contains(standard, name) {
+		// Kubernetes lets a Lease or an Event have a finalizer of any name.
+		if kind.Resource != "leases" && kind.Resource != "events" && !strings.Contains(name, "/") && !slices.Contains(standard, name) {
 			errs = append(errs, field.Invalid(metadataPath.Child("finalizers").Index(i), name, "name is neither a standard finalizer name nor is it fully qualified"))
 		}
 	}

@@ -40,12 +40,16 @@ func TestTheRegistryAgreesWithKubernetes(t *testing.T) {
 	if err != nil || len(samples) == 0 {
 		t.Fatalf("%d samples: %v", len(samples), err)
 	}
+	edges, err := Edges(".")
+	if err != nil {
+		t.Fatal(err)
+	}
 	server, err := NewRegistry()
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, sample := range samples {
-		trials, err := Try(server, sample)
+		trials, err := Try(server, sample, edges)
 		if err != nil {
 			t.Fatal(err)
 		}

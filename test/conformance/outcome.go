@@ -41,14 +41,22 @@ type Trial struct {
 	Create, Update Outcome
 }
 
-// Try runs every variant of a sample, and leaves the sample itself stored.
-func Try(server Server, sample *Object) ([]Trial, error) {
+// Try runs every variant of a sample, with those of the edges that are its own, and leaves the sample itself stored.
+func Try(server Server, sample *Object, edges []Edge) ([]Trial, error) {
 	var trials []Trial
 	fields := Fields(sample)
 	for _, field := range fields {
 		for _, change := range field.Changes {
 			trials = append(trials, Trial{Field: field.Name, Change: change, Create: server.Create(field.Vary(sample, change), true)})
 		}
+	}
+	edges = slices.DeleteFunc(slices.Clone(edges), func(e Edge) bool { return !strings.HasPrefix(string(e), ID(sample)+" ") })
+	for _, edge := range edges {
+		varied, err := edge.Vary(sample)
+		if err != nil {
+			return nil, err
+		}
+		trials = append(trials, Trial{Field: strings.ReplaceAll(string(edge), " ", ";"), Change: "set", Create: server.Create(varied, true)})
 	}
 	stored := server.Create(sample, false)
 	if stored.Refusal != nil {
@@ -60,6 +68,10 @@ func Try(server Server, sample *Object) ([]Trial, error) {
 			trials[i].Update = server.Update(field.Vary(stored.Object, change))
 			i++
 		}
+	}
+	for j, edge := range edges {
+		varied, _ := edge.Vary(stored.Object) // it varied the sample
+		trials[i+j].Update = server.Update(varied)
 	}
 	shown := shownBy(server, stored.Object)
 	return append(trials, Trial{fields[0].Name, "table", shown, shown}), nil
@@ -118,6 +130,9 @@ func Comparable(obj *Object) string {
 	}
 	encoded, _ := json.MarshalIndent(obj.Object, "", " ") // it was decoded from JSON
 	text := tokenVolume.ReplaceAllString(strings.ReplaceAll(string(encoded), ": []", ": null"), "kube-api-access")
+	if obj.GetGenerateName() != "" && obj.GetName() != "" {
+		text = strings.ReplaceAll(text, obj.GetName(), "NAME")
+	}
 	text = timestamp.ReplaceAllString(text, "TIME")
 	text = nodePort.ReplaceAllString(clusterIP.ReplaceAllString(text, `"IP"`), "${1}1")
 	if uid != "" {

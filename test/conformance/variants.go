@@ -68,7 +68,7 @@ var replacements = map[string]any{
 
 // Fields lists the places of a sample, beginning with the unchanged sample itself.
 func Fields(sample *Object) []Field {
-	id := sample.GetKind() + "/" + sample.GetName() + ":"
+	id := ID(sample) + ":"
 	fields := []Field{{Name: id, Changes: []string{"none"}}}
 	var visit func(path string, steps []any, value any)
 	visit = func(path string, steps []any, value any) {

@@ -5,6 +5,7 @@ package admit
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -113,13 +114,16 @@ func DaemonSet(_ state.Reader, set, old *appsv1.DaemonSet) error {
 }
 
 // Job gives a new Job a selector that matches its own pods alone, unless it brings its own.
+// A Job without labels shows those of its pods.
 func Job(_ state.Reader, job, old *batchv1.Job) error {
+	template := &job.Spec.Template.ObjectMeta
+	mirrored := len(job.Labels) == 0
+	if mirrored {
+		job.Labels = maps.Clone(template.Labels)
+	}
 	if old != nil || *job.Spec.ManualSelector {
 		return nil
 	}
-	template := &job.Spec.Template.ObjectMeta
-	// A Job without labels of its own shows those of its pods.
-	mirrored := equality.Semantic.DeepEqual(job.Labels, template.Labels)
 	for key, value := range map[string]string{
 		batchv1.JobNameLabel: job.Name, "job-name": job.Name,
 		batchv1.ControllerUidLabel: string(job.UID), "controller-uid": string(job.UID),
@@ -148,6 +152,8 @@ func Claim(r state.Reader, claim, old *corev1.PersistentVolumeClaim) error {
 			spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name}
 		}
 	case spec.DataSource == nil:
+	case *spec.DataSource == corev1.TypedLocalObjectReference{}:
+		spec.DataSource = nil // as a chart with no value for it writes
 	case spec.DataSource.Kind == "PersistentVolumeClaim" || spec.DataSource.Kind == "VolumeSnapshot":
 		spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: spec.DataSource.APIGroup, Kind: spec.DataSource.Kind, Name: spec.DataSource.Name}
 	default:

@@ -17,6 +17,13 @@ func Namespace(namespace *corev1.Namespace) {
 // Secret is Opaque unless it says otherwise.
 func Secret(secret *corev1.Secret) { set(&secret.Type, corev1.SecretTypeOpaque) }
 
+// ServiceAccount refers to its Secrets by name alone.
+func ServiceAccount(account *corev1.ServiceAccount) {
+	for i, secret := range account.Secrets {
+		account.Secrets[i] = corev1.ObjectReference{Name: secret.Name}
+	}
+}
+
 // RoleBinding fills in the API groups of the role and the subjects.
 func RoleBinding(b *rbacv1.RoleBinding) { binding(&b.RoleRef, b.Subjects) }
 

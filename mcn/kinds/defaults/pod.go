@@ -88,6 +88,13 @@ func podSpec(spec *corev1.PodSpec) {
 	point(&spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 	set(&spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
+	if spec.HostnameOverride != nil && *spec.HostnameOverride == "" {
+		spec.HostnameOverride = nil
+	}
+	roundToMilli(spec.Overhead)
+	if spec.Resources != nil {
+		roundToMilli(spec.Resources.Limits, spec.Resources.Requests)
+	}
 	eachContainer(spec, container)
 	for i := range spec.Volumes {
 		volume(&spec.Volumes[i].VolumeSource)
@@ -195,6 +202,8 @@ func volume(v *corev1.VolumeSource) {
 		set(&v.ISCSI.ISCSIInterface, "default")
 	case v.RBD != nil:
 		rbd(&v.RBD.RBDPool, &v.RBD.RadosUser, &v.RBD.Keyring)
+	case v.ScaleIO != nil:
+		scaleIO(&v.ScaleIO.StorageMode, &v.ScaleIO.FSType)
 	case v.AzureDisk != nil:
 		azureDisk(v.AzureDisk)
 	}

@@ -18,6 +18,8 @@ func PersistentVolume(v *corev1.PersistentVolume) {
 		set(&source.ISCSI.ISCSIInterface, "default")
 	case source.RBD != nil:
 		rbd(&source.RBD.RBDPool, &source.RBD.RadosUser, &source.RBD.Keyring)
+	case source.ScaleIO != nil:
+		scaleIO(&source.ScaleIO.StorageMode, &source.ScaleIO.FSType)
 	case source.AzureDisk != nil:
 		azureDisk(source.AzureDisk)
 	}
@@ -27,6 +29,11 @@ func rbd(pool, user, keyring *string) {
 	set(pool, "rbd")
 	set(user, "admin")
 	set(keyring, "/etc/ceph/keyring")
+}
+
+func scaleIO(mode, fsType *string) {
+	set(mode, "ThinProvisioned")
+	set(fsType, "xfs")
 }
 
 func azureDisk(disk *corev1.AzureDiskVolumeSource) {

@@ -109,7 +109,6 @@ func Job(job *batchv1.Job) {
 		point(&spec.PodReplacementPolicy, batchv1.Failed)
 	}
 	point(&spec.PodReplacementPolicy, batchv1.TerminatingOrFailed)
-	inherit(&job.Labels, spec.Template.Labels)
 	jobTemplate(spec)
 }
 

@@ -54,7 +54,12 @@ func metric(f at, m *autoscalingv2.MetricSpec) {
 	case m.Object != nil:
 		objectReference(f.child("object", "describedObject"), m.Object.DescribedObject)
 		f.child("object", "metric", "name").needs(m.Object.Metric.Name, pathSegment)
-		metricTarget(f.child("object", "target"), m.Object.Target, "value", "averageValue")
+		// The older versions of the API required a value beside an average, and manifests still have both.
+		target := m.Object.Target
+		if target.Value != nil && target.Value.Sign() > 0 && target.AverageValue != nil {
+			target.Value = nil
+		}
+		metricTarget(f.child("object", "target"), target, "value", "averageValue")
 	case m.External != nil:
 		f.child("external", "metric", "name").needs(m.External.Metric.Name, pathSegment)
 		metricTarget(f.child("external", "target"), m.External.Target, "value", "averageValue")

@@ -11,6 +11,7 @@ import (
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -42,7 +43,13 @@ func generatedLabels(f at, job *batchv1.Job) {
 		value := job.Spec.Template.Labels[label[0]]
 		f.child("template", "metadata", "labels").key(label[0]).assert(value == label[1], value, "is generated: leave it out, or set manualSelector")
 	}
-	for _, key := range sorted(job.Spec.Selector.MatchLabels) {
+	keys := sorted(job.Spec.Selector.MatchLabels)
+	for _, r := range job.Spec.Selector.MatchExpressions {
+		if r.Operator == metav1.LabelSelectorOpIn || r.Operator == metav1.LabelSelectorOpExists {
+			keys = append(keys, r.Key)
+		}
+	}
+	for _, key := range keys {
 		f.child("selector").assert(strings.HasSuffix(key, "controller-uid") || strings.HasSuffix(key, "job-name"), job.Spec.Selector,
 			"`selector` not auto-generated: leave it out, or set manualSelector")
 	}
@@ -60,6 +67,7 @@ func jobSpec(f at, spec *batchv1.JobSpec) {
 	atLeast(f.child("ttlSecondsAfterFinished"), spec.TTLSecondsAfterFinished, 0)
 	if spec.ManagedBy != nil {
 		f.add(validation.IsDomainPrefixedPath(f.path.Child("managedBy"), *spec.ManagedBy)...)
+		f.child("managedBy").assert(len(*spec.ManagedBy) <= 63, *spec.ManagedBy, "must be no more than 63 characters")
 	}
 	indexes(f, spec)
 	noPools(f.child("template", "spec"), &spec.Template.Spec)
@@ -94,6 +102,9 @@ func indexes(f at, spec *batchv1.JobSpec) {
 	atLeast(f.child("backoffLimitPerIndex"), spec.BackoffLimitPerIndex, 0)
 	between(f.child("maxFailedIndexes"), spec.MaxFailedIndexes, 0, min(*spec.Completions, most))
 	f.child("backoffLimitPerIndex").need(spec.MaxFailedIndexes == nil || spec.BackoffLimitPerIndex != nil)
+	if spec.BackoffLimitPerIndex != nil && *spec.Completions > most && spec.MaxFailedIndexes == nil {
+		f.child("maxFailedIndexes").required(fmt.Sprintf("with backoffLimitPerIndex and more than %d completions", most))
+	}
 	if spec.SuccessPolicy == nil {
 		return
 	}
@@ -177,7 +188,8 @@ func jobUpdate(f at, spec *batchv1.JobSpec, old *batchv1.Job) {
 	t := spec.Template
 	if valueOf(was.Suspend) && old.Status.StartTime == nil {
 		before := &was.Template
-		t.Labels, t.Annotations, t.Spec.Affinity = before.Labels, before.Annotations, before.Spec.Affinity
+		t.Labels, t.Annotations = before.Labels, before.Annotations
+		restoreNodeAffinity(&t.Spec, &before.Spec)
 		t.Spec.NodeSelector, t.Spec.Tolerations, t.Spec.SchedulingGates = before.Spec.NodeSelector, before.Spec.Tolerations, before.Spec.SchedulingGates
 	}
 	f.child("template").assert(equal(&t, &was.Template), field.OmitValueType{}, "field is immutable")

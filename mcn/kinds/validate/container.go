@@ -30,7 +30,12 @@ func containers(f at, spec *corev1.PodSpec, volumes map[string]*corev1.Volume) {
 	})
 	together := seen[string]{}
 	for i := range spec.Containers {
-		hostPorts(f.child("containers").index(i), &spec.Containers[i], together)
+		f, c := f.child("containers").index(i), &spec.Containers[i]
+		hostPorts(f, c, together)
+		for j, port := range c.Ports {
+			f.child("ports").index(j).child("hostPort").assert(!spec.HostNetwork || port.HostPort == 0 || port.HostPort == port.ContainerPort,
+				port.HostPort, "must match `containerPort` when `hostNetwork` is true")
+		}
 	}
 	for i := range spec.InitContainers {
 		f, c := f.child("initContainers").index(i), &spec.InitContainers[i]
@@ -49,7 +54,7 @@ func container(f at, c *corev1.Container, spec *corev1.PodSpec) {
 	f.child("image").need(c.Image != "")
 	oneOf(f.child("imagePullPolicy"), c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 	oneOf(f.child("terminationMessagePolicy"), c.TerminationMessagePolicy, corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
-	containerPorts(f.child("ports"), c.Ports, spec.HostNetwork)
+	containerPorts(f.child("ports"), c.Ports)
 	environment(f, c)
 	resources(f.child("resources"), &c.Resources)
 	probes(f, c)
@@ -67,10 +72,12 @@ func container(f at, c *corev1.Container, spec *corev1.PodSpec) {
 		resized.once(f, policy.ResourceName)
 		oneOf(f.child("resourceName"), policy.ResourceName, corev1.ResourceCPU, corev1.ResourceMemory)
 		oneOf(f.child("restartPolicy"), policy.RestartPolicy, corev1.NotRequired, corev1.RestartContainer)
+		f.child("restartPolicy").forbid(policy.RestartPolicy == corev1.RestartContainer && spec.RestartPolicy == corev1.RestartPolicyNever,
+			"must be NotRequired when the pod's restartPolicy is Never")
 	}
 }
 
-func containerPorts(f at, ports []corev1.ContainerPort, hostNetwork bool) {
+func containerPorts(f at, ports []corev1.ContainerPort) {
 	names := seen[string]{}
 	for i, port := range ports {
 		f := f.index(i)
@@ -83,7 +90,6 @@ func containerPorts(f at, ports []corev1.ContainerPort, hostNetwork bool) {
 		}
 		if port.HostPort != 0 {
 			f.child("hostPort").port(port.HostPort)
-			f.child("hostPort").assert(!hostNetwork || port.HostPort == port.ContainerPort, port.HostPort, "must match `containerPort` when `hostNetwork` is true")
 		}
 		f.child("protocol").protocol(port.Protocol)
 	}

@@ -3,6 +3,7 @@ package validate
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 var taintEffects = []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
@@ -68,18 +69,30 @@ func spread(f at, c corev1.TopologySpreadConstraint) {
 	maybeOneOf(f.child("nodeTaintsPolicy"), c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 	f.child("labelSelector").selector(c.LabelSelector)
 	labelKeys(f.child("matchLabelKeys"), c.MatchLabelKeys, c.LabelSelector)
-	keys := seen[string]{}
-	for i, key := range c.MatchLabelKeys {
-		keys.once(f.child("matchLabelKeys").index(i), key)
-	}
+	unmixed(f.child("matchLabelKeys"), c.MatchLabelKeys, c.LabelSelector)
 }
 
 func labelKeys(f at, keys []string, selector *metav1.LabelSelector) {
 	f.forbid(len(keys) > 0 && selector == nil, "must not be specified when labelSelector is not set")
 	for i, key := range keys {
 		f.index(i).is(key, labelKey)
-		_, fixed := valueOf(selector).MatchLabels[key]
-		f.index(i).assert(!fixed, key, "exists in both this list and labelSelector")
+	}
+}
+
+// unmixed refuses a key that the selector has twice. A pod's selector has been given its value for each of the keys by now.
+func unmixed(f at, keys []string, selector *metav1.LabelSelector) {
+	if len(keys) == 0 || selector == nil {
+		return
+	}
+	uses := map[string]int{}
+	for key := range selector.MatchLabels {
+		uses[key]++
+	}
+	for _, r := range selector.MatchExpressions {
+		uses[r.Key]++
+	}
+	for i, key := range keys {
+		f.index(i).assert(uses[key] < 2, key, "exists in both this list and labelSelector")
 	}
 }
 
@@ -157,4 +170,9 @@ func podTerm(f at, term corev1.PodAffinityTerm) {
 	f.child("topologyKey").needs(term.TopologyKey, labelKey)
 	labelKeys(f.child("matchLabelKeys"), term.MatchLabelKeys, term.LabelSelector)
 	labelKeys(f.child("mismatchLabelKeys"), term.MismatchLabelKeys, term.LabelSelector)
+	unmixed(f.child("matchLabelKeys"), term.MatchLabelKeys, term.LabelSelector)
+	mismatched := sets.New(term.MismatchLabelKeys...)
+	for i, key := range term.MatchLabelKeys {
+		f.child("matchLabelKeys").index(i).assert(!mismatched.Has(key), key, "exists in both matchLabelKeys and mismatchLabelKeys")
+	}
 }

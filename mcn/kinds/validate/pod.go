@@ -3,14 +3,17 @@ package validate
 import (
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	podresource "k8s.io/component-helpers/resource"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/support"
@@ -31,6 +34,7 @@ func Pod(pod, old *corev1.Pod) field.ErrorList {
 		}
 	})
 	f.child("nodeName").forbid(pod.Spec.NodeName != "" && len(pod.Spec.SchedulingGates) > 0, "cannot be set until all schedulingGates have been cleared")
+	ownClaims(f.child("volumes"), pod)
 	if old != nil {
 		podUpdate(f, pod, old)
 	} else {
@@ -60,12 +64,15 @@ func podAnnotations(f at, annotations map[string]string, spec *corev1.PodSpec) {
 
 // template checks a pod template whose owner allows the given restart policies.
 func template(f at, t *corev1.PodTemplateSpec, policies ...corev1.RestartPolicy) {
-	f.child("metadata", "labels").labels(t.Labels)
-	annotations := f.child("metadata", "annotations")
-	f.add(apivalidation.ValidateAnnotations(t.Annotations, annotations.path)...)
-	podAnnotations(annotations, t.Annotations, &t.Spec)
+	templateMetadata(f.child("metadata"), &t.ObjectMeta)
+	podAnnotations(f.child("metadata", "annotations"), t.Annotations, &t.Spec)
 	podSpec(f.child("spec"), &t.Spec)
 	oneOf(f.child("spec", "restartPolicy"), t.Spec.RestartPolicy, policies...)
+}
+
+func templateMetadata(f at, meta *metav1.ObjectMeta) {
+	f.child("labels").labels(meta.Labels)
+	f.add(apivalidation.ValidateAnnotations(meta.Annotations, f.path.Child("annotations"))...)
 }
 
 func podSpec(f at, spec *corev1.PodSpec) {
@@ -84,8 +91,9 @@ func podSpec(f at, spec *corev1.PodSpec) {
 	if spec.OS != nil {
 		oneOf(f.child("os", "name"), spec.OS.Name, corev1.Linux, corev1.Windows)
 	}
+	resourceList(f.child("overhead"), spec.Overhead)
 	if spec.Resources != nil {
-		resources(f.child("resources"), spec.Resources)
+		podResources(f, spec)
 	}
 	claims := seen[string]{}
 	for i, claim := range spec.ResourceClaims {
@@ -93,11 +101,42 @@ func podSpec(f at, spec *corev1.PodSpec) {
 		f.child("name").needs(claim.Name, dnsLabel)
 		claims.once(f.child("name"), claim.Name)
 		f.exactlyOne(&claim, "claim or claim template")
+		f.child("resourceClaimName").ifSet(claim.ResourceClaimName, dnsSubdomain)
+		f.child("resourceClaimTemplateName").ifSet(claim.ResourceClaimTemplateName, dnsSubdomain)
 	}
+	eachContainer(f, spec, func(f at, c *corev1.Container) {
+		for i, claim := range c.Resources.Claims {
+			f.child("resources", "claims").index(i).assert(claims[claim.Name], claim.Name, "must be the name of one of the pod's resourceClaims")
+		}
+	})
 	f.child("shareProcessNamespace").assert(!spec.HostPID || !valueOf(spec.ShareProcessNamespace), true,
 		"ShareProcessNamespace and HostPID cannot both be enabled")
 	if spec.HostUsers != nil && !*spec.HostUsers {
 		f.child("hostUsers").forbid(spec.HostNetwork || spec.HostPID || spec.HostIPC, "may not be false with hostNetwork, hostPID or hostIPC")
+	}
+}
+
+// podResources checks that the pod's own resources, which stand for its weight, cover those of its containers.
+func podResources(f at, spec *corev1.PodSpec) {
+	own := spec.Resources
+	resources(f.child("resources"), own)
+	for _, name := range slices.Concat(sorted(own.Limits), sorted(own.Requests)) {
+		f.child("resources").assert(name == corev1.ResourceCPU || name == corev1.ResourceMemory || hugePages(name), name,
+			"a pod's own resources may be only cpu, memory and hugepages-*")
+	}
+	sums := podresource.AggregateContainerRequests(&corev1.Pod{Spec: *spec}, podresource.PodResourcesOptions{})
+	for _, name := range sorted(own.Requests) {
+		request, sum := own.Requests[name], sums[name]
+		f.child("resources", "requests").key(string(name)).assert(request.Cmp(sum) >= 0, request.String(),
+			"must be at least the "+sum.String()+" that the containers request together")
+	}
+	for i, c := range spec.Containers {
+		for _, name := range sorted(c.Resources.Limits) {
+			limit := c.Resources.Limits[name]
+			if most, limited := own.Limits[name]; limited && limit.Cmp(most) > 0 {
+				f.child("containers").index(i).child("resources", "limits").key(string(name)).invalid(limit.String(), "must be at most the pod's limit of "+most.String())
+			}
+		}
 	}
 }
 
@@ -239,6 +278,11 @@ func restorePlacement(f at, spec, was *corev1.PodSpec) {
 		f.child("nodeSelector").assert(spec.NodeSelector[key] == was.NodeSelector[key], spec.NodeSelector, "only additions are allowed")
 	}
 	spec.NodeSelector = was.NodeSelector
+	restoreNodeAffinity(spec, was)
+}
+
+// restoreNodeAffinity puts back an affinity that differs only in its choice of nodes.
+func restoreNodeAffinity(spec, was *corev1.PodSpec) {
 	affinity, before := valueOf(spec.Affinity), valueOf(was.Affinity)
 	affinity.NodeAffinity = before.NodeAffinity
 	if equal(affinity, before) {

@@ -64,6 +64,7 @@ func clusterIPs(f at, spec *corev1.ServiceSpec) {
 	}
 	if len(spec.ClusterIPs) > 0 {
 		f.child("clusterIPs").assert(slices.Equal(spec.ClusterIPs, []string{spec.ClusterIP}), spec.ClusterIPs, "must hold `clusterIP` and nothing else")
+		f.child("clusterIP").need(spec.ClusterIP != "")
 	}
 	maybeOneOf(f.child("ipFamilyPolicy"), spec.IPFamilyPolicy, corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
 	// A Service with neither an address nor pods of its own asks nothing of the farm's network.
@@ -125,9 +126,12 @@ func serviceTraffic(f at, service *corev1.Service) {
 }
 
 func loadBalancer(f at, service *corev1.Service) {
+	const key = corev1.AnnotationLoadBalancerSourceRangesKey
 	spec := &service.Spec
 	if spec.Type != corev1.ServiceTypeLoadBalancer {
 		const why = "may only be used when `type` is 'LoadBalancer'"
+		_, annotated := service.Annotations[key]
+		f.top("metadata", "annotations").key(key).forbid(annotated, why)
 		f.child("loadBalancerSourceRanges").forbid(len(spec.LoadBalancerSourceRanges) > 0, why)
 		f.child("allocateLoadBalancerNodePorts").forbid(spec.AllocateLoadBalancerNodePorts != nil, why)
 		f.child("loadBalancerClass").forbid(spec.LoadBalancerClass != nil, why)
@@ -137,7 +141,6 @@ func loadBalancer(f at, service *corev1.Service) {
 	for i, cidr := range spec.LoadBalancerSourceRanges {
 		prefix(f.child("loadBalancerSourceRanges").index(i), strings.TrimSpace(cidr))
 	}
-	const key = corev1.AnnotationLoadBalancerSourceRangesKey
 	if list := strings.TrimSpace(service.Annotations[key]); list != "" && len(spec.LoadBalancerSourceRanges) == 0 {
 		for cidr := range strings.SplitSeq(list, ",") {
 			prefix(f.top("metadata", "annotations").key(key), strings.TrimSpace(cidr))

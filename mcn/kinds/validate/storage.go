@@ -17,11 +17,18 @@ func Claim(claim, old *corev1.PersistentVolumeClaim) field.ErrorList {
 	if old == nil {
 		return f.faults()
 	}
+	// The old annotation of the class may give way to the field, with the same name in it.
+	const classKey = corev1.BetaStorageClassAnnotation
+	class := claim.Annotations[classKey]
+	before, annotated := old.Annotations[classKey]
+	if class != "" || valueOf(claim.Spec.StorageClassName) != before {
+		f.top("metadata", "annotations").key(classKey).immutable(class, before)
+	}
 	rest, was := claim.Spec, old.Spec
 	if was.VolumeName == "" {
 		rest.VolumeName = ""
 	}
-	if was.StorageClassName == nil {
+	if was.StorageClassName == nil && (!annotated || valueOf(rest.StorageClassName) == before) {
 		rest.StorageClassName = nil
 	}
 	if old.Status.Phase == corev1.ClaimBound {
@@ -39,12 +46,22 @@ func claimSpec(f at, spec *corev1.PersistentVolumeClaimSpec) {
 	f.child("selector").selector(spec.Selector)
 	f.child("storageClassName").maybe(valueOf(spec.StorageClassName), dnsSubdomain)
 	f.child("volumeAttributesClassName").maybe(valueOf(spec.VolumeAttributesClassName), dnsSubdomain)
-	if source := spec.DataSource; source != nil {
-		f.child("dataSource", "name").need(source.Name != "")
+	source, ref := spec.DataSource, spec.DataSourceRef
+	if source != nil {
+		dataSource(f.child("dataSource"), valueOf(source.APIGroup), source.Kind, source.Name)
 	}
-	if ref := spec.DataSourceRef; ref != nil {
-		f.child("dataSourceRef", "name").need(ref.Name != "")
-		f.child("dataSourceRef", "apiGroup").need(ref.Kind == "PersistentVolumeClaim" || valueOf(ref.APIGroup) != "")
+	if ref != nil {
+		dataSource(f.child("dataSourceRef"), valueOf(ref.APIGroup), ref.Kind, ref.Name)
+	}
+	if source != nil && ref != nil {
+		f.child("dataSource").assert(source.Kind == ref.Kind && source.Name == ref.Name && equal(source.APIGroup, ref.APIGroup), source, "must match dataSourceRef")
+	}
+}
+
+func dataSource(f at, group, kind, name string) {
+	f.child("name").need(name != "")
+	if kind != "PersistentVolumeClaim" || group != "" {
+		f.child("apiGroup").needs(group, dnsSubdomain)
 	}
 }
 
@@ -78,7 +95,11 @@ func PersistentVolume(volume, old *corev1.PersistentVolume) field.ErrorList {
 	}
 	persistentSource(f, spec)
 	if old != nil {
-		f.forbid(!equal(&spec.PersistentVolumeSource, &old.Spec.PersistentVolumeSource), "the volume's source is immutable after creation")
+		source := spec.PersistentVolumeSource.DeepCopy()
+		if was := old.Spec.CSI; was != nil && was.ControllerExpandSecretRef == nil && source.CSI != nil {
+			source.CSI.ControllerExpandSecretRef = nil // it may be set once
+		}
+		f.forbid(!equal(source, &old.Spec.PersistentVolumeSource), "the volume's source is immutable after creation")
 		f.child("volumeMode").immutable(spec.VolumeMode, old.Spec.VolumeMode)
 		if old.Spec.NodeAffinity != nil {
 			f.child("nodeAffinity").immutable(spec.NodeAffinity, old.Spec.NodeAffinity)
@@ -112,6 +133,8 @@ func StorageClass(class, old *storagev1.StorageClass) field.ErrorList {
 	f := begin("")
 	f.child("provisioner").needs(strings.ToLower(class.Provisioner), labelKey)
 	f.child("parameters").atMostItems(len(class.Parameters), 512)
+	_, unnamed := class.Parameters[""]
+	f.child("parameters").forbid(unnamed, "a key may not be empty")
 	maybeOneOf(f.child("reclaimPolicy"), class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	maybeOneOf(f.child("volumeBindingMode"), class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
 	terms := seen[string]{}

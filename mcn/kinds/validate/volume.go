@@ -25,6 +25,21 @@ func volumes(f at, list []corev1.Volume) map[string]*corev1.Volume {
 	return byName
 }
 
+// ownClaims refuses a volume that names the claim which an ephemeral volume of the same pod gets.
+func ownClaims(f at, pod *corev1.Pod) {
+	made := seen[string]{}
+	for _, v := range pod.Spec.Volumes {
+		if v.Ephemeral != nil {
+			made[pod.Name+"-"+v.Name] = true
+		}
+	}
+	for i, v := range pod.Spec.Volumes {
+		if claim := v.PersistentVolumeClaim; claim != nil && made[claim.ClaimName] {
+			f.index(i).child("persistentVolumeClaim", "claimName").invalid(claim.ClaimName, "is the claim of one of the pod's ephemeral volumes")
+		}
+	}
+}
+
 func localVolume(f at, v *corev1.VolumeSource) {
 	switch {
 	case v.EmptyDir != nil:
@@ -59,6 +74,7 @@ func remoteVolume(f at, v *corev1.VolumeSource) {
 	switch {
 	case v.Ephemeral != nil:
 		if f := f.child("ephemeral", "volumeClaimTemplate"); f.need(v.Ephemeral.VolumeClaimTemplate != nil) {
+			templateMetadata(f.child("metadata"), &v.Ephemeral.VolumeClaimTemplate.ObjectMeta)
 			claimSpec(f.child("spec"), &v.Ephemeral.VolumeClaimTemplate.Spec)
 		}
 	case v.NFS != nil:
@@ -164,7 +180,7 @@ func noBackstep(f at, name string) {
 }
 
 func mounts(f at, c *corev1.Container, volumes map[string]*corev1.Volume) {
-	paths := seen[string]{}
+	paths, mounted := seen[string]{}, seen[string]{}
 	attach := func(f at, name, pathField, path string) {
 		if f.child("name").need(name != "") && volumes[name] == nil {
 			f.add(field.NotFound(f.path.Child("name"), name))
@@ -176,6 +192,7 @@ func mounts(f at, c *corev1.Container, volumes map[string]*corev1.Volume) {
 	for i, m := range c.VolumeMounts {
 		f := f.child("volumeMounts").index(i)
 		attach(f, m.Name, "mountPath", m.MountPath)
+		mounted[m.Name] = true
 		relativePath(f.child("subPath"), m.SubPath)
 		relativePath(f.child("subPathExpr"), m.SubPathExpr)
 		f.child("subPathExpr").assert(m.SubPath == "" || m.SubPathExpr == "", m.SubPathExpr, "subPathExpr and subPath are mutually exclusive")
@@ -184,6 +201,7 @@ func mounts(f at, c *corev1.Container, volumes map[string]*corev1.Volume) {
 	for i, device := range c.VolumeDevices {
 		f, v := f.child("volumeDevices").index(i), volumes[device.Name]
 		attach(f, device.Name, "devicePath", device.DevicePath)
+		f.child("name").assert(!mounted[device.Name], device.Name, "must not also be in volumeMounts")
 		noBackstep(f.child("devicePath"), device.DevicePath)
 		f.child("name").assert(v == nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil, device.Name, "must be the volume of a claim")
 	}

@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"fmt"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -124,21 +125,23 @@ func StatefulSet(s, old *appsv1.StatefulSet) field.ErrorList {
 	return f.faults()
 }
 
-// withClaims returns a set's template with the volumes that its claim templates add or replace.
+// withClaims returns a set's template with the volumes that its claim templates add or replace, and without the names that each pod is given.
 func withClaims(spec *appsv1.StatefulSetSpec) *corev1.PodTemplateSpec {
 	t := spec.Template.DeepCopy()
-	position := map[string]int{}
-	for i, volume := range t.Spec.Volumes {
-		position[volume.Name] = i
-	}
+	t.Spec.Hostname, t.Spec.Subdomain = "", ""
+	claimed := seen[string]{}
 	for _, claim := range spec.VolumeClaimTemplates {
-		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}
-		if i, replaces := position[claim.Name]; replaces {
-			t.Spec.Volumes[i].VolumeSource = source
-		} else {
-			position[claim.Name] = len(t.Spec.Volumes)
-			t.Spec.Volumes = append(t.Spec.Volumes, corev1.Volume{Name: claim.Name, VolumeSource: source})
+		claimed[claim.Name] = true
+	}
+	// A volume that is replaced keeps its place, so that a fault in a later one has its true index.
+	for i, v := range t.Spec.Volumes {
+		if claimed[v.Name] {
+			t.Spec.Volumes[i] = corev1.Volume{Name: fmt.Sprint("replaced-by-claim-", i), VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 		}
+	}
+	for _, name := range sorted(claimed) {
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
+		t.Spec.Volumes = append(t.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 	}
 	return t
 }

@@ -39,12 +39,16 @@ func (c *client) resource(obj *conformance.Object) dynamic.ResourceInterface {
 	return c.dynamic.Resource(kind.GVK.GroupVersion().WithResource(kind.Resource)).Namespace(obj.GetNamespace())
 }
 
-func (c *client) Table(obj *conformance.Object) (table metav1.Table, err error) {
-	kind, root := conformance.KindOf(obj), "apis"
-	if kind.GVK.Group == "" {
-		root = "api"
+func groupPath(obj *conformance.Object) string {
+	if obj.GroupVersionKind().Group == "" {
+		return "api/" + obj.GetAPIVersion()
 	}
-	text, err := c.plain.Get().AbsPath(root, obj.GetAPIVersion()).NamespaceIfScoped(obj.GetNamespace(), kind.Namespaced).
+	return "apis/" + obj.GetAPIVersion()
+}
+
+func (c *client) Table(obj *conformance.Object) (table metav1.Table, err error) {
+	kind := conformance.KindOf(obj)
+	text, err := c.plain.Get().AbsPath(groupPath(obj)).NamespaceIfScoped(obj.GetNamespace(), kind.Namespaced).
 		Resource(kind.Resource).Name(obj.GetName()).SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").DoRaw(context.Background())
 	if err == nil {
 		err = json.Unmarshal(text, &table)

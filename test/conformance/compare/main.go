@@ -4,10 +4,12 @@
 //
 //	go run ./test/conformance/compare FOLDER
 //	go run ./test/conformance/compare -record
+//	go run ./test/conformance/compare -explore PATTERN
 //
 // The first gives each manifest under a folder to "kubectl apply --dry-run=server" on both
 // servers, and prints where verdicts or objects differ. It stores only their namespaces.
 // The second records kube-apiserver's outcomes for the test of the conformance package.
+// The third tries boundary values in every field of the samples whose KIND/NAME matches.
 package main
 
 import (
@@ -15,6 +17,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/google/go-cmp/cmp"
@@ -30,8 +33,13 @@ func main() {
 }
 
 func run() (err error) {
-	if len(os.Args) != 2 {
-		return errors.New("give a folder of manifests, or -record")
+	var only *regexp.Regexp
+	if len(os.Args) == 3 && os.Args[1] == "-explore" {
+		if only, err = regexp.Compile(os.Args[2]); err != nil {
+			return err
+		}
+	} else if len(os.Args) != 2 {
+		return errors.New("give a folder of manifests, -record, or -explore and a pattern")
 	}
 	rig, err := newRig()
 	if err != nil {
@@ -42,8 +50,10 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	if os.Args[1] == "-record" {
-		return record(kubernetes, filepath.Join("test", "conformance"))
+	if dir := filepath.Join("test", "conformance"); only != nil {
+		return explore(kubernetes, dir, only)
+	} else if os.Args[1] == "-record" {
+		return record(kubernetes, dir)
 	}
 	mcn, err := rig.startMCN()
 	if err != nil {
@@ -52,27 +62,34 @@ func run() (err error) {
 	return compareFolder(kubernetes, mcn, os.Args[1])
 }
 
+func setUp(kubernetes *server, dir string) (samples []*conformance.Object, theirs *client, ours *conformance.Registry, err error) {
+	if samples, err = conformance.Samples(dir); err != nil {
+		return nil, nil, nil, err
+	}
+	if theirs, err = newClient(kubernetes); err != nil {
+		return nil, nil, nil, err
+	}
+	ours, err = conformance.NewRegistry()
+	return samples, theirs, ours, err
+}
+
 // record also prints how the registry differs, since the record holds only digests.
 func record(kubernetes *server, dir string) error {
-	samples, err := conformance.Samples(dir)
+	samples, theirs, ours, err := setUp(kubernetes, dir)
 	if err != nil {
 		return err
 	}
-	theirs, err := newClient(kubernetes)
-	if err != nil {
-		return err
-	}
-	ours, err := conformance.NewRegistry()
+	edges, err := conformance.Edges(dir)
 	if err != nil {
 		return err
 	}
 	text := "# The outcomes of kube-apiserver " + theirs.version + ", written by: go run ./test/conformance/compare -record"
 	for _, sample := range samples {
-		want, err := conformance.Try(theirs, sample)
+		want, err := conformance.Try(theirs, sample, edges)
 		if err != nil {
 			return fmt.Errorf("kube-apiserver: %w", err)
 		}
-		got, err := conformance.Try(ours, sample)
+		got, err := conformance.Try(ours, sample, edges)
 		if err != nil {
 			return fmt.Errorf("the registry: %w", err)
 		}
