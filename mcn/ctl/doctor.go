@@ -18,7 +18,7 @@ func doctorCommand(a *app) *cobra.Command {
 		Short: "Check this machine and its farm, and say how to fix each fault",
 		Long: "Check the settings, kernel, cgroups, runtime, ports, disk, clock, peers, cloud and balancer.\n\n" +
 			"It changes nothing, and works whether or not mcnd runs. It exits with 1 if there is a fault; a warning is none.\n" +
-			"With --kubeconfig, or on a machine that has no mcnd, it checks only the farm.",
+			"With --kubeconfig, or with $KUBECONFIG on a machine that is no MCN, it checks only the farm.",
 		Args: argCount(0, 0),
 	}
 	format, dataDir := outputFlag(cmd), dataDirFlag(cmd)

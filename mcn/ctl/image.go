@@ -15,10 +15,13 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/console"
+	"github.com/micro-cloud-node/mcn/mcn/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
 func imageCommand(a *app) *cobra.Command {
@@ -176,6 +179,7 @@ func imageRemoveCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			pods, _ := client.List[*corev1.Pod](ctx, a.farm, "", nil) // they only add a warning, and the user may not read them
 			for _, name := range names {
 				full, err := reference.ParseDockerRef(name)
 				if err != nil {
@@ -189,8 +193,23 @@ func imageRemoveCommand(a *app) *cobra.Command {
 					return err
 				}
 				a.Printf("removed %s\n", full)
+				if pod := userOf(pods, full.String()); pod != nil {
+					a.Warn(fmt.Sprintf("the pod %s uses %s: new pods must now pull it from a registry, unless you import it again", state.KeyOf(pod), full))
+				}
 			}
 			return nil
 		}),
 	}
+}
+
+// userOf returns an unfinished pod that names an image, or nil.
+func userOf(pods []*corev1.Pod, image string) *corev1.Pod {
+	for _, pod := range pods {
+		for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			if full, err := reference.ParseDockerRef(c.Image); err == nil && full.String() == image && lookup.PodActive(pod) {
+				return pod
+			}
+		}
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -43,7 +44,11 @@ func farmRotateCommand(a *app) *cobra.Command {
 		Args: argCount(0, 0),
 	}
 	ca := cmd.Flags().Bool("ca", false, "replace the CA too")
+	force := cmd.Flags().Bool("force", false, "with --ca, go on although that ends the kubeconfig in use")
 	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
+		if *ca && !*force && !a.farm.OutlastsCA() {
+			return errors.New("a new CA would end the kubeconfig in use: run this on an MCN, or add --force once you have another way in, such as 'mcnctl token create --role admin'")
+		}
 		var step api.KeyStep
 		if err := a.farm.Do(ctx, client.Request{Method: http.MethodPost, Path: "/farm/keys/rotate", Body: api.RotateRequest{CA: *ca}}, &step); err != nil {
 			return err

@@ -114,6 +114,11 @@ func (a *app) root() *cobra.Command {
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}
+	for _, name := range []string{"attach", "cordon", "cp", "edit", "exec", "expose", "port-forward", "rollout", "run", "taint", "top", "uncordon"} {
+		root.AddCommand(&cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error {
+			return fmt.Errorf("there is no command %q: use 'kubectl %[1]s', with the same kubeconfig", name)
+		}})
+	}
 	return root
 }
 

@@ -42,6 +42,9 @@ func volumeListCommand(a *app) *cobra.Command {
 		if err := a.farm.Get(ctx, volumesPath, &list); err != nil {
 			return err
 		}
+		if a.namespaceFlag != "" {
+			list.Items = slices.DeleteFunc(list.Items, func(v binding.Summary) bool { return !strings.HasPrefix(v.Claim, a.namespaceFlag+"/") })
+		}
 		if *format != "" {
 			return a.encode(*format, list)
 		}
@@ -70,7 +73,7 @@ func fewOf(names []string) string {
 	return cmp.Or(strings.Join(names, ","), "-")
 }
 
-// findVolume takes the name of a volume, or that of a bound claim in the namespace.
+// findVolume takes the name of a volume, or that of a bound claim: in the namespace, or as NAMESPACE/NAME.
 func (a *app) findVolume(ctx context.Context, name string) (binding.Summary, error) {
 	var list binding.SummaryList
 	if err := a.farm.Get(ctx, volumesPath, &list); err != nil {
@@ -78,7 +81,7 @@ func (a *app) findVolume(ctx context.Context, name string) (binding.Summary, err
 	}
 	i := slices.IndexFunc(list.Items, func(v binding.Summary) bool { return v.Name == name })
 	if i < 0 {
-		i = slices.IndexFunc(list.Items, func(v binding.Summary) bool { return v.Bound && v.Claim == a.namespace()+"/"+name })
+		i = slices.IndexFunc(list.Items, func(v binding.Summary) bool { return v.Bound && (v.Claim == name || v.Claim == a.namespace()+"/"+name) })
 	}
 	if i < 0 {
 		return binding.Summary{}, fmt.Errorf("%q is neither a volume nor a bound claim in the namespace %s (see 'mcnctl volume')", name, a.namespace())

@@ -36,7 +36,9 @@ func waitFlags(cmd *cobra.Command, byDefault bool, usage string) *waiting {
 func (a *app) await(ctx context.Context, t target, lacking func(state.Object) (string, error)) error {
 	var status atomic.Value
 	status.Store("reading it")
-	defer a.Progress(func() string { return fmt.Sprintf("Waiting for %s: %s", t, status.Load()) })()
+	var pods ailment
+	defer pods.follow(ctx, a.farm)()
+	defer a.Progress(func() string { return fmt.Sprintf("Waiting for %s: %s%s", t, status.Load(), &pods) })()
 	look := func(change watch.EventType, data json.RawMessage) error {
 		var object state.Object
 		if change != watch.Deleted {
@@ -45,6 +47,7 @@ func (a *app) await(ctx context.Context, t target, lacking func(state.Object) (s
 				return err
 			}
 		}
+		pods.of.Store(&object)
 		text, err := lacking(object)
 		if status.Store(text); text == "" && err == nil {
 			return client.ErrStop
@@ -70,7 +73,7 @@ func (a *app) await(ctx context.Context, t target, lacking func(state.Object) (s
 	case err == nil, errors.Is(err, client.ErrStop):
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("gave up waiting for %s: %s (see 'mcnctl describe %[1]s')", t, status.Load())
+		return fmt.Errorf("gave up waiting for %s: %s%s (see 'mcnctl describe %[1]s')", t, status.Load(), &pods)
 	default:
 		return fmt.Errorf("%s: %w", t, err)
 	}

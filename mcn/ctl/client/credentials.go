@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -33,6 +35,12 @@ func NewThrough(kubeconfig, server string, dial func(ctx context.Context, networ
 	}
 	c.http, err = rest.HTTPClientFor(c.Config)
 	return c, err
+}
+
+// OutlastsCA reports whether the client's credentials survive a new CA: they are a token, or a kubeconfig that mcnd rewrites in its data folder.
+func (c *Client) OutlastsCA() bool {
+	_, err := os.Stat(filepath.Join(filepath.Dir(c.source), "identity.json"))
+	return (len(c.Config.CertData) == 0 && c.Config.CertFile == "") || (err == nil && filepath.Base(c.source) == "kubeconfig")
 }
 
 // Certify has the farm certify a new key. It returns the farm's answer, and the private key as PEM.

@@ -36,6 +36,8 @@ func (c *Client) unreachable(err error) error {
 		return fmt.Errorf("nothing listens at %s, the server in %s: is mcnd running there?", host, c.source)
 	case errors.As(err, &x509.UnknownAuthorityError{}):
 		return fmt.Errorf("the server at %s is not the farm that %s was made for: another CA signed its certificate", host, c.source)
+	case strings.Contains(err.Error(), "remote error: tls: unknown certificate authority"): // crypto/tls gives a peer's alert no type
+		return fmt.Errorf("the farm does not accept the certificate in %s, as its CA was replaced: get a new one with 'mcnctl kubeconfig' on an MCN", c.source)
 	case errors.As(err, &x509.HostnameError{}):
 		return fmt.Errorf("the certificate of %s does not cover that name: start mcnd with --tls-san %s", host, c.server.Hostname())
 	case errors.As(err, &network) && network.Timeout():

@@ -88,6 +88,13 @@ func Trouble(pod *corev1.Pod) string {
 	if pod.Status.Phase == corev1.PodRunning && lookup.PodActive(pod) && !lookup.PodReady(pod) {
 		return cmp.Or(lookup.PodCondition(pod, corev1.PodReady).Message, "not ready")
 	}
+	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason == "" {
+		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			if end := status.State.Terminated; end != nil && end.ExitCode != 0 {
+				return joinReason(end.Reason, fmt.Sprintf("container %s exited with %d", status.Name, end.ExitCode))
+			}
+		}
+	}
 	return joinReason(pod.Status.Reason, pod.Status.Message)
 }
 

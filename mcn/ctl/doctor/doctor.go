@@ -60,7 +60,7 @@ func (c *chart) of(check string) *chart {
 type Patient struct {
 	// DataDir overrides mcnd's settings.
 	DataDir string
-	// FarmOnly leaves the machine out. So does HasKubeconfig, for a user who could not examine it anyway.
+	// FarmOnly leaves the machine out. So does HasKubeconfig, on a machine that is no MCN, or for a user who could not examine it.
 	FarmOnly, HasKubeconfig bool
 	// Connect reaches the farm of a data folder, or with none that of the user's kubeconfig.
 	Connect func(dataDir string) (*client.Client, error)
@@ -71,7 +71,7 @@ func Examine(ctx context.Context, p Patient) []Finding {
 	c := &chart{}
 	mcnd, err := service.Find(p.DataDir)
 	switch root := os.Geteuid() == 0; {
-	case p.FarmOnly || (p.HasKubeconfig && (err != nil || !root)):
+	case p.FarmOnly || (p.HasKubeconfig && (err != nil || !root || isWorkstation(ctx, p, mcnd))):
 		if farm := reach(ctx, c.of("farm"), p, ""); farm != nil {
 			c.otherwise("%s answers; this machine is not examined", farm.report.ReportedBy)
 			farm.examine(ctx, c)
@@ -84,6 +84,19 @@ func Examine(ctx context.Context, p Patient) []Finding {
 		examineMachine(ctx, c, p, mcnd)
 	}
 	return c.findings
+}
+
+// isWorkstation reports whether mcnd is installed and has never run, and the user's kubeconfig names a farm elsewhere.
+func isWorkstation(ctx context.Context, p Patient, mcnd *service.Installation) bool {
+	if _, err := p.Connect(""); err != nil || p.DataDir != "" || service.Daemon.Holder() != 0 {
+		return false
+	}
+	setup, err := mcnd.Check(ctx)
+	if err != nil {
+		return false
+	}
+	keyring, err := trust.OpenKeyring(setup.DataDir)
+	return err == nil && keyring == nil
 }
 
 func examineMachine(ctx context.Context, c *chart, p Patient, mcnd *service.Installation) {
