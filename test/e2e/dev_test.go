@@ -50,7 +50,8 @@ func TestDevDownLeavesNothing(t *testing.T) {
 	if links := host.Run(t, "ls", "/sys/class/net"); strings.Contains(links, "mcn") {
 		t.Errorf("an offline farm has an uplink: %s", links)
 	}
-	if findings := host.Run(t, "env", "KUBECONFIG="+dir+"/kubeconfig", "mcnctl", "doctor"); !strings.Contains(findings, "this machine is not examined") {
+	host.Run(t, "cp", dir+"/kubeconfig", "/run") // $KUBECONFIG is a list, and the folder's name has a colon
+	if findings := host.Run(t, "env", "KUBECONFIG=/run/kubeconfig", "mcnctl", "doctor"); !strings.Contains(findings, "this machine is not examined") {
 		t.Errorf("the doctor took the farm's host for an MCN:\n%s", findings)
 	}
 	devRefused(t, host, "a farm already runs in", "mcnctl", "dev", "up", "--dir", dir)
