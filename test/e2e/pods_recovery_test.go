@@ -23,6 +23,9 @@ import (
 
 const podsCtr = "ctr -a /run/mcn/containerd/containerd.sock -n mcn "
 
+// podsQuietCtr keeps the ctr of containerd 2 from warning of cgroup v1 at every call.
+const podsQuietCtr = "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1"
+
 func podsOnOwnFarm(t *testing.T, farm *harness.Farm) podsUser {
 	u := podsUser{farm.API(t).In(t, metav1.NamespaceDefault)}
 	busybox, err := image.Busybox()
@@ -34,7 +37,7 @@ func podsOnOwnFarm(t *testing.T, farm *harness.Farm) podsUser {
 func podsAwaitOutput(t *testing.T, h *harness.Host, script, want string) {
 	t.Helper()
 	harness.Eventually(t, script, func() error {
-		got, err := h.Try("sh", "-c", script)
+		got, err := h.Try("env", podsQuietCtr, "sh", "-c", script)
 		return harness.Expect(strings.TrimSpace(got) == want, "it printed\n%s\nand not\n%s\n%v", got, want, err)
 	})
 }
@@ -196,7 +199,7 @@ func podsOfShortJobsLeakNothing(t *testing.T, total int) {
 	})
 	podsRunJobs(t, u, 0, 1, func() {})
 	podsAwaitOutput(t, h, "ls /var/lib/mcn/pods; pgrep containerd-shim", "")
-	inventory, idle := strings.TrimSpace(h.Run(t, "sh", "-c", podsInventory)), podsDaemonMegabytes(t, h)
+	inventory, idle := strings.TrimSpace(h.Run(t, "env", podsQuietCtr, "sh", "-c", podsInventory)), podsDaemonMegabytes(t, h)
 
 	// The last quarter of the Jobs meet one daemon, whose memory then shows what it has kept of them.
 	for first := 1; first <= total; first += wave {
