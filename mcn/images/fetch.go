@@ -60,25 +60,34 @@ func checkBlob(blob ocispec.Descriptor) error {
 	return nil
 }
 
-// fetchBlob reports the failure of the last source, which is the registry when there is one.
+// fetchBlob reports this MCN's own failure, or else that of the last source, which is the registry when there is one.
 func fetchBlob(ctx context.Context, store content.Store, blob ocispec.Descriptor, sources []source) error {
 	if err := checkBlob(blob); err != nil {
 		return err
 	}
 	// An image does not get to choose other addresses for mcnd to call.
 	blob.URLs = nil
-	var err error
-	for _, from := range sources {
-		err = remotes.Fetch(ctx, store, from, blob)
+	// Beginning a write costs containerd several syncs, so one write serves until a source has the blob.
+	next := remotes.FetcherFunc(func(ctx context.Context, blob ocispec.Descriptor) (body io.ReadCloser, err error) {
+		for body == nil && len(sources) > 0 {
+			body, err = sources[0].Fetch(ctx, blob)
+			sources = sources[1:]
+		}
+		return body, err
+	})
+	for {
+		untried := len(sources)
+		err := remotes.Fetch(ctx, store, next, blob)
 		if err == nil || errdefs.IsAlreadyExists(err) {
 			return nil
 		}
 		// The next source must not carry on from bytes that may be wrong.
-		if abandon(ctx, store, remotes.MakeRefKey(ctx, blob)); ctx.Err() != nil {
-			break
+		abandon(ctx, store, remotes.MakeRefKey(ctx, blob))
+		ownFault := len(sources) == untried || diskFull(err)
+		if ownFault || len(sources) == 0 || ctx.Err() != nil {
+			return err
 		}
 	}
-	return err
 }
 
 // abandon removes a partial write, if there is one. The end of its lease does not.

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -36,6 +38,43 @@ func TestABadSourceIsPassedOver(t *testing.T) {
 	})
 	if err != nil || !bytes.Equal(must(content.ReadBlob(t.Context(), store, blob)), layer) {
 		t.Fatalf("the good source was not used: %v", err)
+	}
+}
+
+// disk counts the writes that are begun, and refuses their bytes when it is full.
+type disk struct {
+	content.Store
+	full   bool
+	begins int
+}
+
+type fullWriter struct{ content.Writer }
+
+func (fullWriter) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
+
+func (d *disk) Writer(ctx context.Context, opts ...content.WriterOpt) (content.Writer, error) {
+	d.begins++
+	w, err := d.Store.Writer(ctx, opts...)
+	if d.full && err == nil {
+		w = fullWriter{w}
+	}
+	return w, err
+}
+
+var lacking = source{Fetcher: nowhere{}, patience: time.Minute}
+
+func TestAFullDiskIsNotBlamedOnTheNextSource(t *testing.T) {
+	store, blob := &disk{Store: newContentStore(t), full: true}, files{}.blob(ocispec.MediaTypeImageLayer, layer)
+	if err := fetchBlob(t.Context(), store, blob, []source{sourceOf(bytes.NewReader(layer)), lacking}); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPeersThatLackABlobCostNoWrite(t *testing.T) {
+	store, blob := &disk{Store: newContentStore(t)}, files{}.blob(ocispec.MediaTypeImageLayer, layer)
+	err := fetchBlob(t.Context(), store, blob, append(slices.Repeat([]source{lacking}, 50), sourceOf(bytes.NewReader(layer))))
+	if err != nil || store.begins != 1 {
+		t.Errorf("%d writes were begun: %v", store.begins, err)
 	}
 }
 

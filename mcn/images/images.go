@@ -56,6 +56,7 @@ type Service struct {
 	fetching sync.Map
 	// adding is read-locked while an image is recorded, and locked while any is removed.
 	adding sync.RWMutex
+	swept  sync.Once
 	// changed wakes Run after this MCN gains an image.
 	changed chan struct{}
 	// contentDir is where containerd keeps layers, once that is known.

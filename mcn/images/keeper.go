@@ -39,6 +39,7 @@ func (s *Service) Run(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
+	s.dropUnfinished(ctx)
 	k := &keeper{Service: s}
 	disk := time.NewTicker(diskPeriod)
 	defer disk.Stop()

@@ -28,7 +28,8 @@ const (
 )
 
 const (
-	// leaseLifetime is how long content outlives an mcnd that died while it fetched.
+	leasePrefix = "mcn-image-"
+	// leaseLifetime is how long content outlives an mcnd that died while it fetched, and did not start again.
 	leaseLifetime = 6 * time.Hour
 	tidyTimeout   = 30 * time.Second
 )
@@ -40,8 +41,9 @@ func (s *Service) unpacked(record images.Image) bool {
 // withLease keeps what work writes from containerd's collector until work has recorded it.
 // After a failure, what it wrote is gone by the time that withLease returns.
 func (s *Service) withLease(ctx context.Context, work func(context.Context) error) error {
+	s.dropUnfinished(ctx)
 	service := s.client().LeasesService()
-	lease, err := service.Create(ctx, leases.WithID("mcn-image-"+rand.Text()), leases.WithExpiration(leaseLifetime))
+	lease, err := service.Create(ctx, leases.WithID(leasePrefix+rand.Text()), leases.WithExpiration(leaseLifetime))
 	if err == nil {
 		err = work(leases.WithLease(ctx, lease.ID))
 		var options []leases.DeleteOpt
@@ -54,11 +56,38 @@ func (s *Service) withLease(ctx context.Context, work func(context.Context) erro
 			s.opts.Log.Warn("cannot release an image's lease", "error", err)
 		}
 	}
-	// The cause crosses gRPC as text.
-	if err != nil && strings.Contains(err.Error(), "no space left on device") {
+	if diskFull(err) {
 		s.cleanUp(ctx, true)
 	}
 	return err
+}
+
+// dropUnfinished frees what an earlier mcnd was fetching or importing when it died, which no
+// clean-up would find. It runs once, before this one has a lease or a write of its own.
+func (s *Service) dropUnfinished(ctx context.Context) {
+	s.swept.Do(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+		defer cancel()
+		store, service := s.client().ContentStore(), s.client().LeasesService()
+		writes, writesErr := store.ListStatuses(ctx)
+		for _, write := range writes {
+			abandon(ctx, store, write.Ref)
+		}
+		held, err := service.List(ctx)
+		for _, lease := range held {
+			if strings.HasPrefix(lease.ID, leasePrefix) {
+				err = errors.Join(err, service.Delete(ctx, lease, leases.SynchronousDelete))
+			}
+		}
+		if err = errors.Join(writesErr, err); err != nil {
+			s.opts.Log.Warn("cannot remove unfinished images", "error", err)
+		}
+	})
+}
+
+// diskFull goes by the text, which is all of a cause that crosses gRPC.
+func diskFull(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "no space left on device")
 }
 
 // checkPlatform fails unless an image has a form that runs on this machine.

@@ -160,6 +160,7 @@ type witness struct {
 }
 
 func (w *witness) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = confined(request)
 	response, err := w.next.RoundTrip(request)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -168,6 +169,22 @@ func (w *witness) RoundTrip(request *http.Request) (*http.Response, error) {
 		w.refused = request
 	}
 	return response, err
+}
+
+// confined takes a login off a redirect that leaves its server. net/http would hand it on to
+// another port, to a subdomain and to plain HTTP, where a registry's storage often is.
+func confined(request *http.Request) *http.Request {
+	first := request
+	for first.Response != nil {
+		first = first.Response.Request
+	}
+	same := request.URL.Host == first.URL.Host && (request.URL.Scheme == first.URL.Scheme || request.URL.Scheme == "https")
+	if same || request.Header.Get("Authorization") != first.Header.Get("Authorization") {
+		return request
+	}
+	request = request.Clone(request.Context())
+	request.Header.Del("Authorization")
+	return request
 }
 
 // reason repeats the refused request as a GET. It is empty when there is nothing to learn.

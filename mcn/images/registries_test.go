@@ -119,6 +119,27 @@ func TestResolving(t *testing.T) {
 	}
 }
 
+func TestALoginDoesNotFollowARedirectToAnotherServer(t *testing.T) {
+	storage := httptest.NewServer(oneImage(t, ""))
+	defer storage.Close()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch _, password, _ := r.BasicAuth(); {
+		case password == "":
+			oneImage(t, "right")(w, r)
+		case r.URL.Path == "/moved":
+			http.Redirect(w, r, storage.URL+"/v2/a/manifests/1", http.StatusTemporaryRedirect)
+		default:
+			http.Redirect(w, r, "/moved", http.StatusTemporaryRedirect)
+		}
+	}))
+	defer server.Close()
+	host := server.Listener.Addr().String()
+	rs, keys := newRegistries(map[string]Registry{host: {PlainHTTP: true}}), keyring{logins: []login{{host: host, username: "user", password: "right"}}}
+	if _, _, err := rs.resolve(withoutLibraryLogs(t.Context()), must(reference.ParseDockerRef(host+"/a:1")), keys); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestARegistryWithBearerTokens(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {

@@ -113,6 +113,19 @@ func TestImagesImportedServeTheWholeFarm(t *testing.T) {
 		t.Errorf("refused archives left %q and %q", blobs, list)
 	}
 
+	importer.Background(t, "sh", "-c", "(head -c 1500000 "+first+"; exec sleep 600) | mcnctl image import -")
+	harness.Eventually(t, "an import to be under way", func() error {
+		blobs := storedBlobs(t, importer)
+		return harness.Expect(strings.Contains(blobs, "/ingest/"), "it has %s", blobs)
+	})
+	importer.Kill(t)
+	importer.Restart(t)
+	importer.AwaitReady(t)
+	harness.Eventually(t, "what a killed import wrote to leave the disk", func() error {
+		blobs := storedBlobs(t, importer)
+		return harness.Expect(blobs == "", "it has %s", blobs)
+	})
+
 	importer.Run(t, "sh", "-c", "gzip -1 < "+first+" | mcnctl image import -")
 	if list := c.Mcnctl(t, "image", "list"); !strings.Contains(list, " h1,h3 ") {
 		t.Errorf("when the import returned, the importer and the oldest MCN did not hold the image:\n%s", list)
