@@ -3,11 +3,16 @@ package main
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/micro-cloud-node/mcn/test/conformance"
 )
+
+// defaultClass stands for the StorageClass that every farm has.
+const defaultClass = `{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "example.test/local",
+"metadata": {"name": "local", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}}`
 
 func compareFolder(kubernetes, mcn *server, folder string) error {
 	var files []string
@@ -26,6 +31,13 @@ func compareFolder(kubernetes, mcn *server, folder string) error {
 			_, _ = s.kubectl("create", "namespace", namespace)
 			_, _ = s.kubectl("create", "serviceaccount", "default", "--namespace", namespace)
 		}
+	}
+	class := kubernetes.host.Path("/var/lib/class.json")
+	if err := os.WriteFile(class, []byte(defaultClass), 0o600); err != nil {
+		return err
+	}
+	if _, err := kubernetes.kubectl("create", "--filename", class); err != nil {
+		return err
 	}
 	different := 0
 	for _, file := range files {

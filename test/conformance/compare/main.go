@@ -7,7 +7,7 @@
 //	go run ./test/conformance/compare -explore PATTERN
 //
 // The first gives each manifest under a folder to "kubectl apply --dry-run=server" on both
-// servers, and prints where verdicts or objects differ. It stores only their namespaces.
+// servers, and prints where verdicts or objects differ. It stores none of their objects.
 // The second records kube-apiserver's outcomes for the test of the conformance package.
 // The third tries boundary values in every field of the samples whose KIND/NAME matches.
 package main
