@@ -82,6 +82,7 @@ func (r *Runtime) createTask(ctx context.Context, ref container.Ref, record cont
 	if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
 		return fmt.Errorf("create a container: %w", err)
 	}
+	defer r.joinShim(ctx, ref.Pod)()
 	_, err := r.client.TaskService().Create(ctx, request)
 	return taskError(err)
 }
@@ -104,11 +105,23 @@ func (r *Runtime) Start(ctx context.Context, ref container.Ref) error {
 	if startErr == nil {
 		return nil
 	}
-	reply, err := r.client.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: ref.ID})
-	if status.Code(err) == codes.NotFound || (err == nil && reply.Process.Status != task.Status_CREATED) {
+	if process, err := r.taskOf(ctx, ref.ID); err == nil && process.GetStatus() != task.Status_CREATED {
 		return nil
 	}
 	return taskError(startErr)
+}
+
+// taskOf returns nil for a container that has no task.
+func (r *Runtime) taskOf(ctx context.Context, id string) (*task.Process, error) {
+	reply, err := r.client.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: id})
+	if status.Code(err) == codes.NotFound {
+		return nil, nil
+	}
+	// containerd answers so, with no error, when a shim is slow.
+	if err == nil && reply.Process.Status == task.Status_UNKNOWN {
+		return nil, fmt.Errorf("the shim of container %s does not answer", id)
+	}
+	return reply.GetProcess(), taskError(err)
 }
 
 // Wait implements container.Runtime.

@@ -91,8 +91,8 @@ func pauseID(pod types.UID) string { return "pause-" + string(pod) }
 // program, in a container of its own, because the pod's containers can see and trace it.
 func (r *Runtime) ensurePause(ctx context.Context, pod types.UID) (uint32, error) {
 	ref := container.Ref{Pod: pod, ID: pauseID(pod)}
-	if reply, err := r.client.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: ref.ID}); err == nil && reply.Process.Status == task.Status_RUNNING {
-		return reply.Process.Pid, nil
+	if process, err := r.taskOf(ctx, ref.ID); err != nil || process.GetStatus() == task.Status_RUNNING {
+		return process.GetPid(), err
 	}
 	if err := r.Remove(ctx, ref); err != nil {
 		return 0, err

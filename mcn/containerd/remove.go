@@ -49,6 +49,7 @@ func (r *Runtime) Remove(ctx context.Context, ref container.Ref) error {
 
 func (r *Runtime) removeTask(ctx context.Context, ref container.Ref) error {
 	remove := func() error {
+		defer r.leaveShim(ref.Pod)()
 		_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: ref.ID})
 		if status.Code(err) == codes.NotFound {
 			return nil
@@ -69,7 +70,7 @@ func (r *Runtime) removeTask(ctx context.Context, ref container.Ref) error {
 
 // RemovePod implements container.Runtime.
 func (r *Runtime) RemovePod(ctx context.Context, pod types.UID) error {
-	held, err := r.list(ctx, fmt.Sprintf("labels.%q==%q", labelPod, pod))
+	held, err := r.list(ctx, podFilter(pod))
 	if err != nil {
 		return err
 	}
@@ -79,6 +80,7 @@ func (r *Runtime) RemovePod(ctx context.Context, pod types.UID) error {
 		}
 	}
 	r.endShim(ctx, pod)
+	r.gates.Delete(pod)
 	if err := r.cgroups.Remove(ctx, r.cgroups.Path(string(pod))); err != nil {
 		return err
 	}
@@ -89,6 +91,8 @@ func (r *Runtime) RemovePod(ctx context.Context, pod types.UID) error {
 	}
 	return os.RemoveAll(podDir(pod))
 }
+
+func podFilter(pod types.UID) string { return fmt.Sprintf("labels.%q==%q", labelPod, pod) }
 
 // List implements container.Runtime.
 func (r *Runtime) List(ctx context.Context) (map[types.UID][]string, error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -45,6 +46,7 @@ type Runtime struct {
 	doubts     chan struct{}
 	cgroups    *cgroup.Tree
 	podLocks   locker.Locker
+	gates      sync.Map // of *shimGate, by pod
 	images     memo[container.Image]
 	accounts   memo[accounts]
 }
