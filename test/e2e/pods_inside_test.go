@@ -176,6 +176,8 @@ containers:
   - {name: keys, mountPath: /settings/keys}
   - {name: settings, mountPath: /settings}
   - {name: settings, mountPath: /etc/colour, subPath: COLOUR}
+  - {name: all, mountPath: /settings/more/colour, subPath: COLOUR}
+  - {name: disk, mountPath: /settings/part, subPath: a}
   - {name: memory, mountPath: /memory}
   - {name: disk, mountPath: /disk}
   - {name: disk, mountPath: /part, subPathExpr: a/$(DIR)}
@@ -190,8 +192,9 @@ containers:
     dd if=/dev/zero of=/memory/x bs=1M count=2 2>/dev/null; stat -c %s /memory/x
     echo inner >/part/x; cat /disk/a/b/x
     echo outer >/host/x; cat /view/x
+    echo $(cat /settings/more/colour /settings/part/b/x)
     ls /all | xargs
-`, "ran\nblue\n400 6\ntmpfs\n2\n1048576\ninner\nouter\nCOLOUR PASSWORD name run.sh token"}})
+`, "ran\nblue\n400 6\ntmpfs\n2\n1048576\ninner\nouter\nblueinner\nCOLOUR PASSWORD name run.sh token"}})
 	u.awaitWaiting(t, "escape", "CreateContainerConfigError", "leads out of the volume")
 
 	u.awaitEvent(t, "follow", "FailedMount", `configmap "late" not found`)

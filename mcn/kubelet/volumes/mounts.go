@@ -20,7 +20,8 @@ import (
 func (s *Set) Mounts(pod *corev1.Pod, c *corev1.Container, variables env.Variables) ([]container.Mount, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var mounts []container.Mount
+	// whole are the mounts of entire projected volumes.
+	var mounts, whole []container.Mount
 	for i, wanted := range c.VolumeMounts {
 		index := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == wanted.Name })
 		if index < 0 {
@@ -32,35 +33,46 @@ func (s *Set) Mounts(pod *corev1.Pod, c *corev1.Container, variables env.Variabl
 		if wanted.MountPropagation != nil {
 			mount.Propagation = *wanted.MountPropagation
 		}
-		var err error
 		if subPath := wanted.SubPath + variables.Expand(wanted.SubPathExpr); subPath != "" {
 			// A dot is in no volume's name.
 			pinned := filepath.Join(s.mountPoints(), fmt.Sprintf("%s.%d", c.Name, i))
-			if err = pinSubPath(mount.Source, subPath, pinned); err != nil {
-				err = fmt.Errorf("subPath %q: %w", subPath, err)
+			if err := pinSubPath(mount.Source, subPath, pinned); err != nil {
+				return nil, fmt.Errorf("volume %q: subPath %q: %w", wanted.Name, subPath, err)
 			}
 			mount.Source = pinned
 		} else if projected {
-			err = makeInnerMountPoints(mount, c.VolumeMounts)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("volume %q: %w", wanted.Name, err)
+			whole = append(whole, mount)
 		}
 		mounts = append(mounts, mount)
+	}
+	for _, outer := range whole {
+		for _, inner := range mounts {
+			if err := makeInnerMountPoint(outer, inner); err != nil {
+				return nil, fmt.Errorf("mount %s inside %s: %w", inner.Target, outer.Target, err)
+			}
+		}
 	}
 	return mounts, nil
 }
 
-// makeInnerMountPoints lets other volumes be mounted inside a read-only one.
-func makeInnerMountPoints(outer container.Mount, all []corev1.VolumeMount) error {
-	for _, other := range all {
-		if inner, inside := strings.CutPrefix(filepath.Join("/", other.MountPath), outer.Target+"/"); inside && other.SubPath+other.SubPathExpr == "" {
-			if err := os.MkdirAll(filepath.Join(outer.Source, inner), 0o755); err != nil {
-				return err
-			}
-		}
+// makeInnerMountPoint lets a folder or a file be mounted inside a read-only volume.
+func makeInnerMountPoint(outer, inner container.Mount) error {
+	rest, inside := strings.CutPrefix(inner.Target, outer.Target+"/")
+	if !inside {
+		return nil
 	}
-	return nil
+	point := filepath.Join(outer.Source, rest)
+	if _, err := os.Lstat(point); err == nil {
+		return nil
+	}
+	info, err := os.Stat(inner.Source)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return makeFolders(point, noGroup)
+	}
+	return errors.Join(makeFolders(filepath.Dir(point), noGroup), os.WriteFile(point, nil, 0o644))
 }
 
 // pinSubPath binds a path inside a volume to a place that no container can reach. The kernel resolves
