@@ -24,6 +24,7 @@ import (
 
 // machine is a runtime, a network and an image store in memory. What a container does is its first
 // argument: "crash" exits at once, "deaf" ends only on SIGKILL, and anything else ends on any signal.
+// Only "polite" ends with success. Of commands in a container, only "true" succeeds.
 type machine struct {
 	container.Access
 	began time.Time
@@ -31,6 +32,8 @@ type machine struct {
 	mu         sync.Mutex
 	containers map[container.Ref]*process
 	diary      []string
+	// startsFrom is when the runtime begins to start what it has created.
+	startsFrom time.Time
 }
 
 type process struct {
@@ -60,6 +63,9 @@ func (m *machine) Create(_ context.Context, ref container.Ref, spec *container.S
 func (m *machine) Start(_ context.Context, ref container.Ref) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if time.Now().Before(m.startsFrom) {
+		return container.ErrUnavailable
+	}
 	if p := m.containers[ref]; p != nil && !p.started {
 		p.started = true
 		if m.note("start " + string(ref.Pod)); p.behaviour == "crash" {
@@ -75,6 +81,9 @@ func (m *machine) Wait(ctx context.Context, ref container.Ref) (container.Exit, 
 	m.mu.Unlock()
 	if p != nil && !await(ctx, p.ended.Done()) {
 		return container.Exit{}, ctx.Err()
+	}
+	if p != nil && p.behaviour == "polite" {
+		return container.Exit{At: time.Now()}, nil
 	}
 	return container.Exit{Code: 1, At: time.Now(), Lost: p == nil}, nil
 }
@@ -116,7 +125,10 @@ func (m *machine) List(context.Context) (map[types.UID][]string, error) {
 	return held, nil
 }
 
-func (m *machine) Exec(context.Context, container.Ref, []string, api.Streams) (int, error) {
+func (m *machine) Exec(_ context.Context, _ container.Ref, command []string, _ api.Streams) (int, error) {
+	if command[0] == "true" {
+		return 0, nil
+	}
 	return 1, nil
 }
 

@@ -49,6 +49,8 @@ type history struct {
 	Image      string          `json:"image,omitempty"`
 	StopSignal string          `json:"stopSignal,omitempty"`
 	Exit       *container.Exit `json:"exit,omitempty"`
+	// Rerun is set when the kubelet stops a run so as to make another, whatever its exit code.
+	Rerun bool `json:"rerun,omitempty"`
 	// Crashes counts the recent exits, and sets the back-off.
 	Crashes int `json:"crashes,omitempty"`
 }
@@ -68,7 +70,7 @@ func (h *history) nextRun() int32 {
 // rearm makes an ended container wait for its next run.
 func (h *history) rearm(reason, message string) {
 	h.Status.LastTerminationState = h.Status.State
-	h.Status.State = waiting(reason, message)
+	h.Status.State, h.Rerun = waiting(reason, message), false
 }
 
 func waiting(reason, message string) corev1.ContainerState {
@@ -112,7 +114,7 @@ func loadRecord(path string, pod *corev1.Pod) *record {
 // progress orders the statuses of one container in time.
 func progress(status *corev1.ContainerStatus) int32 {
 	switch {
-	case status.ContainerID == "":
+	case status.ContainerID == "", status.State == corev1.ContainerState{}:
 		return 0
 	case status.State.Running != nil:
 		return 2*status.RestartCount + 1

@@ -47,6 +47,8 @@ type runner struct {
 	role  role
 	// history is guarded by the worker's lock.
 	history *history
+	// begun is true if this daemon saw the current run start. Only the runner's goroutine uses it.
+	begun bool
 	// Only the worker's goroutine uses cancel. It is nil until the launch.
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -127,7 +129,7 @@ func (r *runner) run(ctx, wanted context.Context) {
 }
 
 func (h *history) succeeded() bool {
-	return h.Status.State.Terminated != nil && h.Status.State.Terminated.ExitCode == 0
+	return h.Status.State.Terminated != nil && h.Status.State.Terminated.ExitCode == 0 && !h.Rerun
 }
 
 // succeeded needs the lock.
@@ -137,7 +139,7 @@ func (r *runner) succeeded() bool { return r.history.succeeded() }
 func (r *runner) over() bool {
 	policy := r.w.pod.Spec.RestartPolicy
 	switch {
-	case r.history.Status.State.Terminated == nil, r.role == roleSidecar:
+	case r.history.Status.State.Terminated == nil, r.role == roleSidecar, r.history.Rerun:
 		return false
 	case policy == corev1.RestartPolicyNever:
 		return true
@@ -234,7 +236,7 @@ func (r *runner) recordExit(message string) {
 		ended.Reason = "Completed"
 	}
 	h.Exit, h.Status.State = nil, corev1.ContainerState{Terminated: ended}
-	h.Status.Started, h.Status.Ready = new(false), r.role == roleInit && ended.ExitCode == 0
+	h.Status.Started, h.Status.Ready = new(false), r.role == roleInit && h.succeeded()
 }
 
 func (r *runner) terminationMessage(ctx context.Context, h *history) string {

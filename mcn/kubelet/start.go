@@ -156,7 +156,7 @@ func (r *runner) createAndStart(ctx context.Context, c *corev1.Container, spec *
 	if err == nil {
 		err = r.begin(bounded, ref)
 	}
-	if errors.Is(err, container.ErrCannotRun) {
+	if r.begun = err == nil; errors.Is(err, container.ErrCannotRun) {
 		r.failStart(ctx, err)
 	}
 	return nil
@@ -164,12 +164,15 @@ func (r *runner) createAndStart(ctx context.Context, c *corev1.Container, spec *
 
 // begin starts a created container. It fails only if the container cannot run or ctx ends.
 func (r *runner) begin(ctx context.Context, ref container.Ref) (err error) {
-	r.w.k.persist(ctx, "start a container", func() error {
+	answered := r.w.k.persist(ctx, "start a container", func() error {
 		if err = r.w.k.config.Runtime.Start(ctx, ref); errors.Is(err, container.ErrCannotRun) {
 			return nil
 		}
 		return err
 	})
+	if !answered {
+		return ctx.Err()
+	}
 	return err
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kubelet/container"
+	"github.com/micro-cloud-node/mcn/mcn/kubelet/env"
 	"github.com/micro-cloud-node/mcn/mcn/kubelet/probe"
 )
 
@@ -31,8 +32,10 @@ type run struct {
 }
 
 type verdict struct {
-	why   string
-	grace time.Duration
+	why string
+	// graceSeconds is nil for the pod's own.
+	graceSeconds *int64
+	rerun        bool
 }
 
 // supervise returns when a container that is recorded as running has ended, or ctx has.
@@ -44,11 +47,14 @@ func (r *runner) supervise(ctx, wanted context.Context, fresh bool) {
 		r.finish(ctx, nil)
 		return
 	}
+	if !r.begun {
+		if err := r.begin(ctx, r.ref(h)); errors.Is(err, container.ErrCannotRun) {
+			r.failStart(ctx, err)
+			return
+		}
+	}
 	if fresh {
 		r.w.notify(corev1.EventTypeNormal, "Started", "Started container "+r.name)
-	} else if err := r.begin(ctx, r.ref(h)); errors.Is(err, container.ErrCannotRun) {
-		r.failStart(ctx, err)
-		return
 	}
 	current := r.newRun(h)
 	var attendants sync.WaitGroup
@@ -57,7 +63,7 @@ func (r *runner) supervise(ctx, wanted context.Context, fresh bool) {
 	attendants.Go(func() { current.probe(probing, fresh) })
 	attendants.Go(func() {
 		if r.awaitNewImage(alive, h.Image) {
-			current.condemn("Container "+r.name+" definition changed, will be restarted", nil)
+			current.condemn(verdict{why: "Container " + r.name + " definition changed, will be restarted", rerun: true})
 		}
 	})
 	attendants.Go(func() { current.stopWhenDue(ctx, alive, wanted, endProbes) })
@@ -128,6 +134,10 @@ func (r *run) probe(ctx context.Context, fresh bool) {
 }
 
 func (r *run) watch(p *corev1.Probe, passing bool) probe.Watch {
+	if p.Exec != nil {
+		p = p.DeepCopy()
+		p.Exec.Command = env.Literal(r.c).ExpandAll(p.Exec.Command)
+	}
 	// The recorded start is cut to the second, and a delay must not be.
 	started := r.before.Status.State.Running.StartedAt.Add(time.Second)
 	return probe.Watch{Probe: p, Check: r.target.Check, Started: started, Passing: passing}
@@ -141,7 +151,7 @@ func (r *run) postStart(ctx context.Context, fresh bool) bool {
 	err := r.target.Hook(ctx, r.c.Lifecycle.PostStart)
 	if err != nil && ctx.Err() == nil {
 		r.w.notify(corev1.EventTypeWarning, "FailedPostStartHook", "PostStartHook failed: "+err.Error())
-		r.condemn("Container "+r.name+" failed its postStart hook", nil)
+		r.condemn(verdict{why: "Container " + r.name + " failed its postStart hook"})
 	}
 	return err == nil
 }
@@ -163,15 +173,14 @@ func (r *run) failProbe(kind string, p *corev1.Probe, err error) {
 	// A pod that is stopping keeps its whole grace period.
 	if r.w.stopping.Err() == nil {
 		r.w.notify(corev1.EventTypeWarning, "Unhealthy", fmt.Sprintf("%s probe failed: %v", kind, err))
-		r.condemn(fmt.Sprintf("Container %s failed its %s probe", r.name, kind), p.TerminationGracePeriodSeconds)
+		r.condemn(verdict{
+			why:          fmt.Sprintf("Container %s failed its %s probe", r.name, kind),
+			graceSeconds: p.TerminationGracePeriodSeconds, rerun: r.pod.Spec.RestartPolicy != corev1.RestartPolicyNever,
+		})
 	}
 }
 
-func (r *run) condemn(why string, graceSeconds *int64) {
-	v := verdict{why, gracePeriod(r.pod)}
-	if graceSeconds != nil {
-		v.grace = seconds(*graceSeconds)
-	}
+func (r *run) condemn(v verdict) {
 	select {
 	case r.condemned <- v:
 	default:
@@ -189,9 +198,13 @@ func (r *run) stopWhenDue(daemon, alive, wanted context.Context, endProbes func(
 	case <-wanted.Done():
 	case v := <-r.condemned:
 		why = v.why
-		defer time.AfterFunc(v.grace, expire).Stop()
+		period := gracePeriod(r.pod)
+		if v.graceSeconds != nil {
+			period = seconds(*v.graceSeconds)
+		}
+		defer time.AfterFunc(period, expire).Stop()
 		endProbes()
-		r.w.edit(func() { r.history.Status.Ready = false })
+		r.w.commit(func() { r.history.Status.Ready, r.history.Rerun = false, v.rerun })
 	}
 	// The end of the daemon ends wanted too, and must leave the container running.
 	if alive.Err() != nil || daemon.Err() != nil {

@@ -47,6 +47,15 @@ func Of(r state.Reader, pod *corev1.Pod, container *corev1.Container) (Variables
 	return variables, nil
 }
 
+// Literal returns the variables as Kubernetes gives them to a probe's command: as written, and so empty where they come from elsewhere.
+func Literal(container *corev1.Container) Variables {
+	variables := Variables{}
+	for _, variable := range container.Env {
+		variables[variable.Name] = variable.Value
+	}
+	return variables
+}
+
 // maxValue is the most that Linux passes to a program in one argument or variable.
 const maxValue = 128 << 10
 
