@@ -33,6 +33,8 @@ type Health struct {
 	Fault string `json:"fault,omitempty"`
 	// HasCAKey is true of a member that could lead.
 	HasCAKey bool `json:"caKey,omitempty"`
+	// HasLedger is true of a member that runs on a whole copy of its epoch's ledger.
+	HasLedger bool `json:"ledger,omitempty"`
 	// Epoch is that of the member's ledger.
 	Epoch trust.Epoch `json:"epoch,omitzero"`
 }

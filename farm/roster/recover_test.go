@@ -54,3 +54,27 @@ func TestAMachineOnItsWayMustApplyAfterTheLossIsProven(t *testing.T) {
 		}
 	}
 }
+
+func TestAStrandedMemberFollowsOnlyOneThatHasTheLedger(t *testing.T) {
+	s, _ := storetest.New(t)
+	recovered := trust.Epoch{Number: 2, Founder: "gone"}
+	own := recovered.Stranded()
+	for _, c := range []struct {
+		why     string
+		heard   gossip.Health
+		follows bool
+	}{
+		{"another still waits", gossip.Health{Epoch: recovered}, false},
+		{"the leader is back", gossip.Health{Epoch: recovered, HasLedger: true}, true},
+		{"another is stranded too", gossip.Health{Epoch: own, HasLedger: true}, false},
+		{"another is recovering the farm", gossip.Health{Epoch: trust.Epoch{Number: 3, Founder: "other"}}, true},
+	} {
+		alive := map[string]gossip.Health{"other": c.heard}
+		if got := epochToFollow(own, alive, s.View(), false); (got != own) != c.follows {
+			t.Errorf("%s: it follows %v", c.why, got)
+		}
+		if hasSource(own, alive) {
+			t.Errorf("%s: a former voter that has heard of the stranded members would wait for ever", c.why)
+		}
+	}
+}

@@ -23,6 +23,9 @@ func (r *Roster) FollowEpoch(ctx context.Context, mayLead func()) error {
 				return ErrRemoved
 			}
 			r.Log.Warn("the farm was recovered without this MCN, which sets its copy of the ledger aside", "epoch", epoch.Number)
+			if r.Keyring.Identity().Stage == trust.StageMember {
+				return r.enterEpoch(epoch, trust.StageSuperseded)
+			}
 			return r.enterEpoch(epoch, trust.StageStandingDown)
 		}
 		if introduced == nil {
@@ -43,11 +46,51 @@ func (r *Roster) FollowEpoch(ctx context.Context, mayLead func()) error {
 func epochToFollow(own trust.Epoch, alive map[string]gossip.Health, view state.Reader, led bool) trust.Epoch {
 	listed := func(id string) bool { return state.Get[*api.Member](view, "", id) != nil }
 	for id, health := range alive {
+		// A stranded member has waited in that epoch already, and goes back only for one that has its ledger.
+		if own == health.Epoch.Stranded() && !health.HasLedger {
+			continue
+		}
 		if health.Epoch.After(own) && (!led || listed(id) || listed(health.Epoch.Founder)) {
 			own = health.Epoch
 		}
 	}
 	return own
+}
+
+// strandedAfter outlasts the restart of a member that has the ledger.
+const strandedAfter = 10 * time.Second
+
+// FallBackIfStranded is for a member that waits for a recovered ledger, and has kept its earlier copy. It goes back
+// to that copy once no member with the new one is alive, so that it serves again and the farm can be recovered again.
+func (r *Roster) FallBackIfStranded(ctx context.Context) error {
+	own := r.Keyring.Identity().Farm.Epoch
+	var stranded <-chan time.Time
+	for {
+		alive, changed := r.Gossip.Watch()
+		if hasSource(own, alive) {
+			stranded = nil
+		} else if stranded == nil {
+			stranded = time.After(strandedAfter)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-stranded:
+			r.Log.Warn("no MCN is left to send the recovered ledger, so this one goes back to its earlier copy", "epoch", own.Number)
+			return r.enterEpoch(own.Stranded(), trust.StageStranded)
+		}
+	}
+}
+
+// hasSource reports whether a member is alive that has an epoch's ledger. Stranded members have none to send.
+func hasSource(epoch trust.Epoch, alive map[string]gossip.Health) bool {
+	for _, health := range alive {
+		if health.HasLedger && health.Epoch == epoch && epoch != epoch.Stranded() {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *Roster) removedIn(ctx context.Context, epoch trust.Epoch, alive map[string]gossip.Health) bool {

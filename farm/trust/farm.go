@@ -68,6 +68,10 @@ type Epoch struct {
 	Founder string `json:"founder"`
 }
 
+// Stranded is the epoch of members that were to enter this one, and went back to their earlier copies. It has no
+// leader. It gives way to this one, and a recovery from it comes after this one.
+func (e Epoch) Stranded() Epoch { return Epoch{Number: e.Number} }
+
 // After reports whether members of the other epoch must give way to this one.
 func (e Epoch) After(other Epoch) bool {
 	return cmp.Or(cmp.Compare(e.Number, other.Number), cmp.Compare(e.Founder, other.Founder)) > 0

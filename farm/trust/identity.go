@@ -20,6 +20,10 @@ const (
 	StageRecovering Stage = "recovering"
 	// StageStandingDown sets this member's copy aside at its next start, to be sent another.
 	StageStandingDown Stage = "standing-down"
+	// StageSuperseded is StageStandingDown for a whole copy of an earlier epoch, which is kept until the other has come.
+	StageSuperseded Stage = "superseded"
+	// StageStranded goes back to that copy at its next start, with no voter, as no member is left to send the other.
+	StageStranded Stage = "stranded"
 )
 
 // Identity is what makes a data folder one member of one farm. Certificates are in DER.

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
@@ -34,6 +35,11 @@ func (n *node) enterFarm() error {
 	if err := n.takePlace(stage); err != nil {
 		return err
 	}
+	if n.keyring.Identity().Stage == trust.StageMember {
+		if err := replace(n.ledgerDir()+".aside", n.formerLedgerDir()); err != nil {
+			return err
+		}
+	}
 	if err := os.RemoveAll(n.backupPath()); err != nil {
 		return err
 	}
@@ -50,6 +56,11 @@ func (n *node) awaitLedger(stage trust.Stage) error {
 		n.roster.Gossip.Announce(gossip.Health{Fault: fmt.Sprintf("it is still waiting for the ledger, on TCP port %d", api.PeerPort)})
 	})
 	defer slow.Stop()
+	if stage == trust.StageJoining && exists(n.formerLedgerDir()) {
+		waiting, done := context.WithCancel(n.ctx)
+		defer done()
+		go n.supervise(waiting, "fall-back", n.roster.FallBackIfStranded)
+	}
 	if err := n.store.Await(n.ctx, trust.SubjectOf(n.keyring.Certificate().Leaf).ListedAt); err != nil {
 		return err
 	}

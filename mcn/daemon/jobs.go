@@ -119,7 +119,7 @@ func (n *node) reset() error {
 
 // forget names what it deletes, so that volumes and whatever else is in the data folder stay.
 func (n *node) forget() error {
-	for _, path := range []string{n.kubeconfigPath(), n.backupPath(), n.ledgerDir() + ".aside", n.ledgerDir()} {
+	for _, path := range []string{n.kubeconfigPath(), n.backupPath(), n.ledgerDir() + ".aside", n.formerLedgerDir(), n.ledgerDir()} {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}

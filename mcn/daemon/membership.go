@@ -140,7 +140,7 @@ const startPatience = 20 * time.Second
 func (n *node) announceHealth(ctx context.Context) error {
 	starting, patience := true, time.After(startPatience)
 	for {
-		health := gossip.Health{HasCAKey: n.keyring.Identity().CAKey() != nil}
+		health := gossip.Health{HasLedger: true, HasCAKey: n.keyring.Identity().CAKey() != nil}
 		if fault := n.ready(); fault == nil {
 			starting = false
 		} else if !starting {

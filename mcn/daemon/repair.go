@@ -55,6 +55,12 @@ func (n *node) setStage(stage trust.Stage) error {
 	return n.keyring.Update(func(i *trust.Identity) { i.Stage = stage })
 }
 
+// noVoter is the ID of no member.
+const noVoter = "nobody"
+
+// formerLedgerDir has this member's copy of an earlier epoch, while it waits for that of a recovery.
+func (n *node) formerLedgerDir() string { return n.ledgerDir() + ".former" }
+
 // prepareLedger does what the member's stage asks of its ledger while that is closed.
 func (n *node) prepareLedger() error {
 	identity := n.keyring.Identity()
@@ -73,6 +79,20 @@ func (n *node) prepareLedger() error {
 			return err
 		}
 		return n.setStage(trust.StageJoining)
+	case trust.StageSuperseded:
+		if err := replace(n.formerLedgerDir(), n.ledgerDir()); err != nil {
+			return err
+		}
+		return n.setStage(trust.StageJoining)
+	case trust.StageStranded:
+		if err := replace(n.ledgerDir(), n.formerLedgerDir()); err != nil {
+			return err
+		}
+		// The former voters must not elect a leader, whose writes would be dropped if the recovered farm came back.
+		if err := ledger.Reseed(n.ledgerDir(), noVoter, nil); err != nil {
+			return err
+		}
+		return n.setStage(trust.StageMember)
 	case trust.StageMember:
 		if !ledger.Exists(n.ledgerDir()) {
 			return fmt.Errorf("the ledger is missing from %s: restore it, or delete this MCN's Node and join again with an empty --data-dir", n.ledgerDir())
@@ -82,14 +102,17 @@ func (n *node) prepareLedger() error {
 }
 
 // setAside keeps the last copy that was given up, for whoever wants to look for a lost write.
-func setAside(path string) error {
-	if !exists(path) {
+func setAside(path string) error { return replace(path+".aside", path) }
+
+// replace moves a file or folder over another. It does nothing if that has been done.
+func replace(path, with string) error {
+	if !exists(with) {
 		return nil
 	}
-	if err := os.RemoveAll(path + ".aside"); err != nil {
+	if err := os.RemoveAll(path); err != nil {
 		return err
 	}
-	return os.Rename(path, path+".aside")
+	return os.Rename(with, path)
 }
 
 // repair sets a damaged file aside, and returns ErrRestart. The applied state is rebuilt from the log. A lost
