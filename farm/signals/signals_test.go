@@ -234,7 +234,7 @@ func alert(status, name, annotations string) string {
 
 func TestAnAlertHoldsUntilItIsResolved(t *testing.T) {
 	withFarm(t, func(f *farm) {
-		const query = "?target=deployment/web&step=1"
+		const query = "?target=deploy/web&step=1"
 		summary, _ := json.Marshal("p99\nis " + strings.Repeat("é", 600))
 		f.call("POST", query, alerts(alert("firing", "Slow", `"mcn_step": "2", "summary": `+string(summary))), 200, "Accepted")
 		f.expect(4)

@@ -2,13 +2,17 @@ package status
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 type notepad []api.Note
@@ -24,6 +28,7 @@ func notes(r state.Reader, report *api.Report, fault error) []api.Note {
 	}
 	pad.membership(report)
 	pad.clocks(r)
+	pad.volumes(r)
 	farm := lookup.Farm(r)
 	if farm.Spec.Cloud != nil {
 		pad.cloud(r, farm)
@@ -62,6 +67,20 @@ func (n *notepad) clocks(r state.Reader) {
 		if skew := lookup.NodeClockSkew(node); skew != "" {
 			n.add("ClockSkew", api.SeverityWarning, "%s: %s. Check its time service.", node.Name, skew)
 		}
+	}
+}
+
+// volumes notes data whose MCN has no Node, and so no line in the report.
+func (n *notepad) volumes(r state.Reader) {
+	stranded := map[string]int32{}
+	for _, volume := range state.List[*corev1.PersistentVolume](r, "") {
+		if claims.Stranded(r, volume) != "" && claims.Holder(r, volume) == nil {
+			stranded[claims.RecordOf(volume).Node]++
+		}
+	}
+	for _, node := range slices.Sorted(maps.Keys(stranded)) {
+		n.add("DataStranded", api.SeverityError, "%s has left the farm with the data of %s. Bring that machine back, or run `mcnctl volume give-up %[1]s`.",
+			node, weights.Count(stranded[node], "volume"))
 	}
 }
 

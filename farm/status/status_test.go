@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
@@ -85,5 +87,15 @@ notes: Unwell NoLeader NodeLost OneVoter CloudError UnknownMachines BalancerErro
 `)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("the report differs (-want +got):\n%s", diff)
+	}
+}
+
+func TestDataOnAnMCNThatHasLeftIsNoted(t *testing.T) {
+	volume := parse[corev1.PersistentVolume](t, "{metadata: {name: pv}, spec: {hostPath: {path: /data}}}")
+	claims.Record{Copy: claims.Copy{Member: "id-gone"}, Node: "gone"}.Write(volume)
+	s, _ := storetest.New(t, volume)
+	want := api.Note{Code: "DataStranded", Severity: api.SeverityError, Message: "gone has left the farm with the data of 1 volume. Bring that machine back, or run `mcnctl volume give-up gone`."}
+	if notes := Build(s.View(), Viewpoint{}).Notes; !slices.Contains(notes, want) {
+		t.Errorf("the notes are %v", notes)
 	}
 }

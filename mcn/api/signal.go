@@ -87,11 +87,12 @@ type SignalTarget struct {
 	Name      string `json:"name"`
 }
 
-// ParseSignalTarget reads KIND/NAME, as in deployment/web. A NodeSet is given no namespace.
+// ParseSignalTarget reads KIND/NAME, as in deployment/web or deploy/web. A NodeSet is given no namespace.
 func ParseSignalTarget(text, namespace string) (SignalTarget, error) {
 	word, name, _ := strings.Cut(text, "/")
+	short := map[string]string{"deploy": "Deployment", "sts": "StatefulSet", "rs": "ReplicaSet", "rc": "ReplicationController"}
 	for _, kind := range SignalKinds {
-		if name != "" && strings.EqualFold(strings.TrimSuffix(word, "s"), kind) {
+		if name != "" && (short[word] == kind || strings.EqualFold(strings.TrimSuffix(word, "s"), kind)) {
 			if kind == "NodeSet" {
 				namespace = ""
 			}

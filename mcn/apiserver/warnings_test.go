@@ -44,6 +44,14 @@ func TestScalingAgainstASignalIsWarnedOf(t *testing.T) {
 	f.expect(200, "PATCH "+deployments+"/web/scale", `{"spec":{"replicas":4}}`, mergeType).lacks("signal")
 }
 
+func TestScalingAMigratedNodeSetIsWarnedOf(t *testing.T) {
+	f := newFixture(t, &api.NodeSet{ObjectMeta: metav1.ObjectMeta{Name: "new"}}, &api.NodeSet{
+		ObjectMeta: metav1.ObjectMeta{Name: "old", Annotations: map[string]string{api.AnnotationMigrateTo: "new"}},
+		Status:     api.NodeSetStatus{Migration: &api.Migration{To: "new", Done: true}},
+	})
+	f.expect(200, "PATCH /api/v1/nodesets/old/scale", `{"spec":{"replicas":2}}`, mergeType).has("spec.count: has no effect", "migrate --cancel old")
+}
+
 func TestScalingANodeSetToItsOldCountActsAgain(t *testing.T) {
 	f := newFixture(t)
 	const path, manifest = "PATCH /api/v1/nodesets/a", "{apiVersion: v1, kind: NodeSet, spec: {count: 3, min: 1, max: 4}}"

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
@@ -46,6 +47,14 @@ func (a *ailment) follow(ctx context.Context, farm *client.Client) (stop func())
 }
 
 func (a *ailment) examine(ctx context.Context, farm *client.Client, object state.Object) {
+	if deployment, is := object.(*appsv1.Deployment); is {
+		for _, c := range deployment.Status.Conditions {
+			if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
+				a.text.Store(new("; " + c.Message))
+				return
+			}
+		}
+	}
 	pods, err := describe.PodsOf(ctx, farm, object)
 	if err != nil {
 		return // the wait itself reports a farm that is lost

@@ -52,7 +52,7 @@ func applyCommand(a *app) *cobra.Command {
 	cmd.Flags().BoolVar(&applier.Force, "force-conflicts", false, "with --server-side, take over the fields that another manager owns")
 	dryRun := choiceFlag(cmd, "dry-run", "", "none", "have the farm check the objects, and write nothing", "none", "server")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "server"
-	wait := waitFlags(cmd, false, "wait until the workloads' pods are ready")
+	wait := waitFlags(cmd, false, "wait until the pods are ready, other than those of Jobs")
 	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
 		if applier.Force && !applier.ServerSide {
 			return errors.New("--force-conflicts needs --server-side")

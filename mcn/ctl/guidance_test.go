@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/client-go/util/cert"
 )
 
@@ -145,4 +146,27 @@ func TestWhatOnlyKubectlDoesPointsToIt(t *testing.T) {
 func TestInterruptNamesTheFolderWithNoFarm(t *testing.T) {
 	dir := t.TempDir()
 	expectOutput(t, "there is no local farm in "+dir, "dev", "interrupt", "spot-1", "--dir", dir)
+}
+
+func TestDescribeFindsAServicesMisnamedPort(t *testing.T) {
+	kubeconfig := serving(t, map[string]string{
+		"/api/v1/namespaces/default/services/web": `{"kind":"Service","apiVersion":"v1","metadata":{"name":"web","namespace":"default"},
+			"spec":{"selector":{"app":"web"},"ports":[{"port":80,"targetPort":"http"},{"port":81,"targetPort":"amdin"}]}}`,
+		"/api/v1/namespaces/default/pods": `{"items":[{"metadata":{"name":"web-1"},"spec":{"nodeName":"n","containers":[{"ports":[{"name":"http"},{"name":"admin"}]}]}}]}`,
+	})
+	expectOutput(t, "it has no port named amdin", "describe", "service", "web", "--kubeconfig", kubeconfig)
+}
+
+func TestAWorkloadWhosePodsAreRefusedSaysWhy(t *testing.T) {
+	web := &appsv1.Deployment{}
+	web.Status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentReplicaFailure, Status: "True", Message: "no such account"}}
+	var a ailment
+	if a.examine(t.Context(), nil, web); a.String() != "; no such account" {
+		t.Errorf("got %q", &a)
+	}
+}
+
+func TestTheDoctorFindsStrandedData(t *testing.T) {
+	kubeconfig := serving(t, map[string]string{"/farm/status": `{"leader":"a","notes":[{"code":"DataStranded","message":"b has left"}]}`})
+	expectOutput(t, "FAULT    volumes   b has left", "doctor", "--kubeconfig", kubeconfig)
 }

@@ -173,9 +173,26 @@ func volume(v corev1.Volume) string {
 	}
 }
 
+// missingPort says which of a Service's named target ports a pod lacks, so that it gets none of that port's traffic.
+func missingPort(service *corev1.Service, pod *corev1.Pod) string {
+	if service == nil {
+		return ""
+	}
+	for _, port := range service.Spec.Ports {
+		name := port.TargetPort.StrVal
+		has := func(c corev1.Container) bool {
+			return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.Name == name })
+		}
+		if name != "" && !slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), has) {
+			return "it has no port named " + name
+		}
+	}
+	return ""
+}
+
 // pods lists the pods of a workload, a Service or a Node. A Service's are listed by address, the others' by weight.
 func (p *page) pods(of state.Object, pods []*corev1.Pod, scales *Scales) {
-	_, isService := of.(*corev1.Service)
+	service, isService := of.(*corev1.Service)
 	headings := []string{"NAME", "STATUS", "NODE", "WEIGHT", "REASON"}
 	if isService {
 		headings[3] = "IP"
@@ -193,7 +210,7 @@ func (p *page) pods(of state.Object, pods []*corev1.Pod, scales *Scales) {
 				detail, total = fmt.Sprint(units), total+units
 			}
 		}
-		rows = append(rows, []any{name, phase(pod), cmp.Or(pod.Spec.NodeName, "<none>"), detail, Trouble(pod)})
+		rows = append(rows, []any{name, phase(pod), cmp.Or(pod.Spec.NodeName, "<none>"), detail, cmp.Or(Trouble(pod), missingPort(service, pod))})
 	}
 	if total > 0 {
 		p.field("Units of pods", total)

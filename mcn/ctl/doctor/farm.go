@@ -74,6 +74,11 @@ func (f *farm) examine(ctx context.Context, c *chart) {
 		checkClock(c.of("clock"), peers)
 	}
 	judgePeers(c.of("peers"), &f.report, peers)
+	for _, note := range f.report.Notes {
+		if note.Code == "DataStranded" {
+			c.of("volumes").fault("see `mcnctl volume` for the claims that wait, before you give any data up", "%s", note.Message)
+		}
+	}
 	f.checkCloud(c.of("cloud"))
 	f.checkBalancer(ctx, c.of("balancer"))
 }

@@ -37,9 +37,12 @@ func Node(node *corev1.Node) []string {
 	return w
 }
 
-// NodeSet warns of the labels that seem to choose a machine, and do not.
+// NodeSet warns of a count that a migration overrules, and of the labels that seem to choose a machine, and do not.
 func NodeSet(set *api.NodeSet) []string {
 	var w warnings
+	if to := set.Annotations[api.AnnotationMigrateTo]; to != "" && set.Status.Migration != nil && set.Status.Migration.Done {
+		w.ignore(set.Spec.Count != nil && *set.Spec.Count > 0, specPath.Child("count"), "the set's work went to "+to+"; to use it again, run mcnctl nodeset migrate --cancel "+set.Name)
+	}
 	labels := set.Spec.Template.Metadata.Labels
 	for _, key := range []string{api.LabelVCPU, api.LabelMemory} {
 		if labels[key] != "" && labels[api.LabelInstanceType] != "" {
