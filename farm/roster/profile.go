@@ -44,10 +44,15 @@ func (p Profile) Validate() error {
 	if !p.Address.Is4() {
 		return fmt.Errorf("the address %s is not IPv4", p.Address)
 	}
-	if faults := metav1validation.ValidateLabels(p.Labels, field.NewPath("label")); len(faults) > 0 {
+	return CheckNames(p.Labels, p.Hosts)
+}
+
+// CheckNames is the part of Validate that needs no machine: a Node's labels, and the hosts in its certificate.
+func CheckNames(labels map[string]string, hosts []string) error {
+	if faults := metav1validation.ValidateLabels(labels, field.NewPath("label")); len(faults) > 0 {
 		return faults[0]
 	}
-	for _, host := range p.Hosts {
+	for _, host := range hosts {
 		if !certifiable(host) {
 			return fmt.Errorf("%q cannot go in a certificate: it is neither an address nor a lower-case host name", host)
 		}

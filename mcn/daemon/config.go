@@ -100,6 +100,9 @@ func (c *Config) check() (err error) {
 	if err := errors.Join(checkRange("--pod-cidr", c.PodCIDR, roster.MemberBits), checkRange("--service-cidr", c.ServiceCIDR, maxServiceBits), c.Network.check(), c.Images.Validate()); err != nil {
 		return err
 	}
+	if err := roster.CheckNames(c.Labels, c.certifiedNames()); err != nil {
+		return err
+	}
 	c.DataDir, err = filepath.Abs(c.DataDir)
 	return err
 }
@@ -114,6 +117,13 @@ func checkRange(flag string, prefix netip.Prefix, maxBits int) error {
 		return fmt.Errorf("%s %s is not the start of a range: use %s", flag, prefix, prefix.Masked())
 	}
 	return nil
+}
+
+func (c *Config) certifiedNames() (names []string) {
+	for _, name := range c.TLSSANs {
+		names = append(names, strings.ToLower(name))
+	}
+	return names
 }
 
 func (c *Config) joinHosts() []string {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -96,10 +95,7 @@ func (n *node) describeMachine() error {
 	n.profile = roster.Profile{
 		NodeName: machine.Name, Address: n.config.Advertise, Labels: n.config.Labels, Info: machine.Info,
 		CPU: machine.CPU, Memory: machine.Memory, GPUs: n.countGPUs(), Protocol: ledger.Protocol,
-		Hosts: []string{n.config.Advertise.String(), machine.Name},
-	}
-	for _, name := range n.config.TLSSANs {
-		n.profile.Hosts = append(n.profile.Hosts, strings.ToLower(name))
+		Hosts: append([]string{n.config.Advertise.String(), machine.Name}, n.config.certifiedNames()...),
 	}
 	if !n.config.CPUs.value.IsZero() {
 		n.profile.CPU = n.config.CPUs.value
