@@ -28,6 +28,7 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 	cloud := &farm{spec: api.FarmSpec{Cloud: &api.Backend{Name: "aws"}}, report: api.Report{Notes: []api.Note{{Code: "CloudError", Message: "denied"}}}}
 	for want, check := range map[string]func(*chart){
 		"FAULT Linux 4.19.0-27-amd64 is too old": func(c *chart) { checkKernelSettings(c, files(release, "4.19.0-27-amd64\n"), true) },
+		"FAULT Linux 5.4.0 is too old":           func(c *chart) { checkKernelSettings(c, files(release, "5.4.0"), true) },
 		"ok Linux 5.10":                          func(c *chart) { checkKernelSettings(c, files(release, "5.10.0"), true); c.otherwise("Linux 5.10") },
 		"FAULT IPv4 forwarding is off":           func(c *chart) { checkKernelSettings(c, files("proc/sys/net/ipv4/ip_forward", "0\n"), true) },
 		"FAULT cgroup v2 has no memory":          func(c *chart) { checkCgroups(c, files(controllers, "cpuset cpu io pids\n")) },

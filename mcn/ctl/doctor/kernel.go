@@ -35,9 +35,9 @@ func checkKernel(c *chart, root fs.FS, running bool) {
 func checkKernelSettings(c *chart, root fs.FS, running bool) {
 	release := read(root, "proc/sys/kernel/osrelease")
 	var major, minor int
-	// Processes are watched through pidfds.
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && slices.Compare([]int{major, minor}, []int{5, 3}) < 0 {
-		c.fault("install Linux 5.3 or later", "Linux %s is too old", release)
+	// Processes are watched through pidfds, and paths in images and volumes are opened with openat2.
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && slices.Compare([]int{major, minor}, []int{5, 8}) < 0 {
+		c.fault("install Linux 5.8 or later", "Linux %s is too old", release)
 	}
 	if running && read(root, "proc/sys/net/ipv4/ip_forward") == "0" {
 		c.fault("run `sysctl -w net.ipv4.ip_forward=1`, and remove what turns it off from /etc/sysctl.conf and /etc/sysctl.d", "IPv4 forwarding is off, so pods are cut off")
