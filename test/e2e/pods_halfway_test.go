@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	bootstrap "github.com/containerd/containerd/api/runtime/bootstrap/v1"
+	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -13,10 +15,18 @@ import (
 
 // podsStrandShim starts a pod's shim as containerd does, but with nobody to read its log. That is how
 // containerd leaves one whose create was cut short: it holds the pod's socket, and never answers on it.
-const podsStrandShim = `mkdir /run/%[1]s; cd /run/%[1]s; mkfifo log
-echo '{"annotations": {"io.containerd.runc.v2.group": "%[1]s"}}' >config.json
-containerd-shim-runc-v2 -namespace mcn -address /run/mcn/containerd/containerd.sock -id %[1]s start </dev/null
-pgrep -f '^[^ ]*containerd-shim.* -id %[1]s'`
+func podsStrandShim(t *testing.T, h *harness.Host, uid string) {
+	const address = "/run/mcn/containerd/containerd.sock"
+	// Newer shims want their arguments on standard input too, and older ones refuse that.
+	arguments, err := proto.Marshal(&bootstrap.BootstrapParams{InstanceID: uid, Namespace: "mcn", ContainerdGrpcAddress: address})
+	harness.Must(t, err)
+	h.WriteFile(t, "/run/"+uid+"/arguments", string(arguments), 0o600)
+	h.Run(t, "sh", "-ec", fmt.Sprintf(`cd /run/%[1]s; mkfifo log
+		echo '{"annotations": {"io.containerd.runc.v2.group": "%[1]s"}}' >config.json
+		start() { containerd-shim-runc-v2 -namespace mcn -address %[2]s -id %[1]s start; }
+		start </dev/null || start <arguments
+		pgrep -f '^[^ ]*containerd-shim.* -id %[1]s'`, uid, address))
+}
 
 func TestPodsGetPastAShimThatNeverAnswers(t *testing.T) {
 	t.Parallel()
@@ -27,7 +37,7 @@ func TestPodsGetPastAShimThatNeverAnswers(t *testing.T) {
 		u.run(t, name, fmt.Sprintf(`{nodeName: %s, restartPolicy: Never, containers: [{name: main, command: ["true"], envFrom: [{configMapRef: {name: %s}}]}]}`, h.Name, name))
 		u.awaitWaiting(t, name, "CreateContainerConfigError", "not found")
 		uids = append(uids, string(u.await(t, name, "there", lookup.PodActive).UID))
-		h.Run(t, "sh", "-ec", fmt.Sprintf(podsStrandShim, uids[len(uids)-1]))
+		podsStrandShim(t, h, uids[len(uids)-1])
 	}
 	u.Apply(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: started}}")
 	u.delete(t, "deleted")
@@ -58,25 +68,34 @@ func TestLongPodsRunOnceWhereverTheDaemonDies(t *testing.T) {
 
 	const resume = "rm -f /run/pauses/*"
 	for _, pause := range []string{"before-create", "after-create", "before-start", "after-start", "before-delete", "after-delete"} {
-		for _, meanwhile := range [][2]string{
-			{"the call ends", resume},
-			{"the call goes on", "true"},
-			{"the shim is killed", "kill -9 $(pgrep containerd-shim); " + resume},
+		// A hung shim that has a task is left to the operator.
+		unhang := "kill -9 $(cat /run/hung)"
+		if strings.HasSuffix(pause, "create") {
+			unhang = "true"
+		}
+		for _, c := range []struct {
+			name, whileDown, afterwards string
+			losesShim                   bool
+		}{
+			{"the call ends", resume, "true", false},
+			{"the call goes on", "true", resume, false},
+			{"the shim is killed", "kill -9 $(pgrep containerd-shim); " + resume, "true", true},
+			{"the shim hangs", "pgrep containerd-shim >/run/hung; kill -STOP $(cat /run/hung); " + resume, unhang, true},
 		} {
-			passed := t.Run(pause+", "+meanwhile[0], func(t *testing.T) {
+			passed := t.Run(pause+", "+c.name, func(t *testing.T) {
 				h.Run(t, "sh", "-ec", "rm -f /run/paused; touch /run/pauses/"+pause)
 				podsRunJobs(t, u, jobs, 1, func() {
 					podsAwaitOutput(t, h, "ls /run/paused", "/run/paused")
 					h.Kill(t)
-					h.Run(t, "sh", "-ec", meanwhile[1])
+					h.Run(t, "sh", "-ec", c.whileDown)
 					h.Restart(t)
 					h.AwaitReady(t)
-					h.Run(t, "sh", "-ec", resume)
+					h.Run(t, "sh", "-ec", c.afterwards)
 				})
 				podsAwaitOutput(t, h, podsInventory, inventory)
 				// Whether a container ran is lost with its shim, so its Job tries again.
 				runs := strings.Count(h.ReadFile(t, "/var/lib/runs/log"), fmt.Sprintf("job-%d-", jobs))
-				if runs != 1 && (runs != 2 || pause != "after-start" || !strings.HasPrefix(meanwhile[1], "kill")) {
+				if runs != 1 && (runs != 2 || !strings.HasSuffix(pause, "start") || !c.losesShim) {
 					t.Errorf("the Job ran %d times", runs)
 				}
 			})

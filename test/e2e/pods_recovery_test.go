@@ -21,7 +21,7 @@ import (
 	"github.com/micro-cloud-node/mcn/test/image"
 )
 
-const podsCtr = "ctr -a /run/mcn/containerd/containerd.sock -n mcn "
+const podsCtr = "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1 ctr -a /run/mcn/containerd/containerd.sock -n mcn "
 
 // podsQuietCtr keeps the ctr of containerd 2 from warning of cgroup v1 at every call.
 const podsQuietCtr = "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1"
