@@ -36,7 +36,7 @@ func (n *node) enterFarm() error {
 		return err
 	}
 	if n.keyring.Identity().Stage == trust.StageMember {
-		if err := replace(n.ledgerDir()+".aside", n.formerLedgerDir()); err != nil {
+		if err := n.giveUpFormerLedger(); err != nil {
 			return err
 		}
 	}

@@ -59,7 +59,7 @@ func (n *node) identifySelf() (err error) {
 	}
 	if err == nil {
 		// One that is here by now is a removed member's, or lost its identity and gives way to a backup.
-		err = setAside(n.ledgerDir())
+		err = errors.Join(setAside(n.ledgerDir()), n.giveUpFormerLedger())
 	}
 	if err == nil {
 		n.keyring, err = trust.CreateKeyring(n.config.DataDir, identity)

@@ -61,6 +61,11 @@ const noVoter = "nobody"
 // formerLedgerDir has this member's copy of an earlier epoch, while it waits for that of a recovery.
 func (n *node) formerLedgerDir() string { return n.ledgerDir() + ".former" }
 
+// giveUpFormerLedger sets that copy aside, after which the member never goes back to it.
+func (n *node) giveUpFormerLedger() error {
+	return replace(n.ledgerDir()+".aside", n.formerLedgerDir())
+}
+
 // prepareLedger does what the member's stage asks of its ledger while that is closed.
 func (n *node) prepareLedger() error {
 	identity := n.keyring.Identity()
