@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
@@ -206,6 +207,25 @@ func TestTheFarmsOwnObjectsAreProtected(t *testing.T) {
 	if farm := lookup.Farm(f); !farm.Spec.Paused || farm.Status.ID != "id" {
 		t.Errorf("stored %+v", farm)
 	}
+}
+
+func TestTheLastCopyOfAnImportedImageKeepsItsNode(t *testing.T) {
+	f := newDefaultFarm(t)
+	node := func(name string) *corev1.Node {
+		return parse[corev1.Node](`{metadata: {name: %s}, status: {conditions: [{type: Ready, status: "True"}]}}`, name)
+	}
+	for _, name := range []string{"one", "two", "three"} {
+		f.Put(node(name), "test")
+		f.Put(parse[api.Member](`{metadata: {name: id-%s}, spec: {nodeName: %[1]s}}`, name), "test")
+	}
+	f.Put(parse[api.Image](`{metadata: {name: web}, spec: {reference: "web:1"}, status: {holders: [id-one, id-two]}}`), "test")
+	f.must(f.delete(node("one"), metav1.DeleteOptions{}))
+	f.refused(f.delete(node("two"), metav1.DeleteOptions{}), apierrors.IsForbidden, "only copy of the imported image web:1")
+
+	abandoned := node("two")
+	abandoned.Annotations = map[string]string{claims.AnnotationAbandon: "true"}
+	f.Put(abandoned, "test")
+	f.must(f.delete(abandoned, metav1.DeleteOptions{}))
 }
 
 func TestNodeSetRules(t *testing.T) {

@@ -57,10 +57,28 @@ func KeepNode(d *state.Draft, node *corev1.Node) error {
 	for _, other := range state.List[*corev1.Node](d, "") {
 		if other.Name != node.Name && other.DeletionTimestamp == nil {
 			d.DependOnAll(node)
-			return nil
+			return keepImages(d, node)
 		}
 	}
 	return errors.New("it is the last MCN of the farm; join another first")
+}
+
+// keepImages protects a Node until another has copied each imported image that it holds.
+func keepImages(d *state.Draft, node *corev1.Node) error {
+	member := lookup.MemberOfNode(d, node.Name)
+	if member == nil || !lookup.NodeReady(node) || node.Annotations[claims.AnnotationAbandon] == "true" {
+		return nil
+	}
+	d.DependOnAll(&api.Image{})
+	live := lookup.LiveMembers(d)
+	for _, image := range state.List[*api.Image](d, "") {
+		holders := image.Status.Holders
+		copied := func(other *api.Member) bool { return other.Name != member.Name && slices.Contains(holders, other.Name) }
+		if slices.Contains(holders, member.Name) && !slices.ContainsFunc(live, copied) {
+			return fmt.Errorf(`it has the only copy of the imported image %s; wait until "mcnctl image list" shows another holder, or remove the image`, image.Spec.Reference)
+		}
+	}
+	return nil
 }
 
 // KeepFarm protects the farm's settings.
