@@ -138,9 +138,10 @@ func distinct(owners []metav1.OwnerReference) []metav1.OwnerReference {
 func checkMetadata(kind *kinds.Kind, obj, old state.Object) field.ErrorList {
 	errs := apivalidation.ValidateObjectMetaAccessor(obj, kind.Namespaced, kind.Rules.Name, metadataPath)
 	standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+	// Kubernetes lets these kinds have a finalizer of any name.
+	anyName := slices.Contains([]string{"events", "leases", "poddisruptionbudgets"}, kind.Resource)
 	for i, name := range obj.GetFinalizers() {
-		// Kubernetes lets a Lease or an Event have a finalizer of any name.
-		if kind.Resource != "leases" && kind.Resource != "events" && !strings.Contains(name, "/") && !slices.Contains(standard, name) {
+		if !anyName && !strings.Contains(name, "/") && !slices.Contains(standard, name) {
 			errs = append(errs, field.Invalid(metadataPath.Child("finalizers").Index(i), name, "name is neither a standard finalizer name nor is it fully qualified"))
 		}
 	}
