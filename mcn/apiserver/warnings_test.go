@@ -31,6 +31,9 @@ func TestMistakesThatChangeNothingAreWarnedOf(t *testing.T) {
 	f.expect(201, "PATCH /api/v1/namespaces/default/persistentvolumeclaims/data?fieldManager=one", `{apiVersion: v1, kind: PersistentVolumeClaim,
 		metadata: {annotations: {mcn.io/reclaim-policy: retain}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, applyType).
 		has("metadata.annotations[mcn.io/reclaim-policy]: has no effect")
+	f.expect(201, "PATCH /apis/networking.k8s.io/v1/namespaces/default/ingresses/web?fieldManager=one", `{apiVersion: networking.k8s.io/v1, kind: Ingress,
+		metadata: {annotations: {mcn.io/https-redirect: "yes"}}, spec: {defaultBackend: {service: {name: web, port: {number: 80}}}}}`, applyType).
+		has("metadata.annotations[mcn.io/https-redirect]: has no effect")
 }
 
 func TestScalingAgainstASignalIsWarnedOf(t *testing.T) {
@@ -42,6 +45,14 @@ func TestScalingAgainstASignalIsWarnedOf(t *testing.T) {
 	})
 	f.expect(200, "PATCH "+deployments+"/web/scale", `{"spec":{"replicas":1}}`, mergeType).has("spec.replicas: a signal holds it at 3")
 	f.expect(200, "PATCH "+deployments+"/web/scale", `{"spec":{"replicas":4}}`, mergeType).lacks("signal")
+
+	set := decoded[api.NodeSet](f.expect(201, "PATCH /api/v1/nodesets/a?fieldManager=one", "{apiVersion: v1, kind: NodeSet, spec: {max: 4}}", applyType))
+	f.put(&api.Signal{
+		ObjectMeta: metav1.ObjectMeta{Name: "cheap"},
+		Status:     api.SignalStatus{Phase: api.SignalLive, Direction: api.Down, Size: 1, TargetUID: set.UID},
+	})
+	f.expect(200, "PATCH /api/v1/nodesets/a/scale", `{"spec":{"replicas":3}}`, mergeType).has("spec.count: a signal holds the set at 1")
+	f.expect(200, "PATCH /api/v1/nodesets/a/scale", `{"spec":{"replicas":0}}`, mergeType).lacks("signal")
 }
 
 func TestScalingAMigratedNodeSetIsWarnedOf(t *testing.T) {

@@ -24,7 +24,7 @@ func (w *warnings) mistakenAnnotations(path *field.Path, meta *metav1.ObjectMeta
 		switch at, value := path.Child("metadata", "annotations").Key(key), meta.Annotations[key]; key {
 		case api.AnnotationWeight:
 		case claims.AnnotationMovable, api.AnnotationAuxiliary:
-			w.ignore(value != "true" && value != "false", at, `only "true" turns it on`)
+			w.notASwitch(at, value)
 		default:
 			w.ignore(asWritten && strings.HasPrefix(key, "mcn.io/"), at, "those that a pod can be given are "+strings.Join(podAnnotations, ", "))
 		}
@@ -32,6 +32,10 @@ func (w *warnings) mistakenAnnotations(path *field.Path, meta *metav1.ObjectMeta
 	for _, key := range podAnnotations {
 		w.ignore(metav1.HasLabel(*meta, key) && !metav1.HasAnnotation(*meta, key), path.Child("metadata", "labels").Key(key), "it must be an annotation")
 	}
+}
+
+func (w *warnings) notASwitch(path *field.Path, value string) {
+	w.ignore(value != "true" && value != "false", path, `only "true" turns it on`)
 }
 
 // misplacedAnnotations warns of a pod's annotations that are on a workload whose template lacks them.

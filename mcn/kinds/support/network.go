@@ -63,6 +63,9 @@ func Ingress(ingress *networkingv1.Ingress) []string {
 	const why = "only a Service can be a backend"
 	var w warnings
 	w.ingressAnnotations(ingress)
+	if value, has := ingress.Annotations[api.AnnotationHTTPSRedirect]; has {
+		w.notASwitch(annotationsPath.Key(api.AnnotationHTTPSRedirect), value)
+	}
 	fallback := ingress.Spec.DefaultBackend
 	w.ignore(fallback != nil && fallback.Resource != nil, specPath.Child("defaultBackend", "resource"), why)
 	for i, rule := range ingress.Spec.Rules {

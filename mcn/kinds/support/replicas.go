@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
@@ -28,6 +29,19 @@ func Replicas[T state.Object](r state.Reader, workload T) []string {
 		w.replicas(r, o, *o.Spec.Replicas, &o.Spec.Template)
 		for i := range o.Spec.VolumeClaimTemplates {
 			w.claim(r, specPath.Child("volumeClaimTemplates").Index(i), &o.Spec.VolumeClaimTemplates[i])
+		}
+	}
+	return w
+}
+
+// Count warns of a NodeSet's count that a signal overrules.
+func Count(r state.Reader, set *api.NodeSet) []string {
+	var w warnings
+	if count := set.Spec.Count; count != nil {
+		least, most := set.Spec.Limits()
+		least, most = lookup.Signalled(r, set, least, most)
+		if held := min(max(*count, least), most); held != *count {
+			w.add(specPath.Child("count"), fmt.Sprintf("a signal holds the set at %d; scale it again when that ends (see kubectl get signals)", held))
 		}
 	}
 	return w
