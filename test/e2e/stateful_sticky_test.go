@@ -86,6 +86,11 @@ func checkStickyVariants(t *testing.T, u statefulUser) {
 	if _, overlapped := u.updated(t, "db", pods); !overlapped {
 		t.Error("an old pod stopped before any new one started")
 	}
+	// Until the old pods are gone, their units make their MCN the fullest.
+	harness.Eventually(t, "the old pods to end", func() error {
+		list, err := u.pods().List(t.Context(), metav1.ListOptions{LabelSelector: "app=db"})
+		return harness.Expect(err == nil && len(list.Items) == len(pods), "there are %d, %v", len(list.Items), err)
+	})
 
 	for _, other := range []struct {
 		in                 statefulUser
