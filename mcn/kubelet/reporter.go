@@ -23,8 +23,9 @@ import (
 const (
 	// batchPause follows each write, so that the changes of a busy machine share transactions.
 	batchPause = 25 * time.Millisecond
-	// maxBatch bounds the pods in one transaction.
-	maxBatch = 64
+	// maxBatch bounds the pods in one transaction, and maxBatchBytes keeps large ones well within the ledger's limit.
+	maxBatch      = 64
+	maxBatchBytes = 8 << 20
 	// maxQueuedEvents bounds what a pod keeps while the farm has no leader.
 	maxQueuedEvents = 16
 	reportTimeout   = 10 * time.Second
@@ -84,9 +85,9 @@ func (r *reporter) run(ctx context.Context) {
 		if len(behind) == 0 {
 			continue
 		}
-		if len(behind) > maxBatch {
-			r.mark(behind[maxBatch:]...)
-			behind = behind[:maxBatch]
+		if n := batchSize(behind); n < len(behind) {
+			r.mark(behind[n:]...)
+			behind = behind[:n]
 		}
 		err := r.write(ctx, behind)
 		if err == nil {
@@ -101,6 +102,17 @@ func (r *reporter) run(ctx context.Context) {
 		sleep(ctx, reportBackOff.after(failures))
 		failures++
 	}
+}
+
+// batchSize returns how many of the workers go in one transaction. The first always does.
+func batchSize(workers []*worker) int {
+	bytes := 0
+	for i, w := range workers {
+		if bytes += w.current().Size(); i == maxBatch || (i > 0 && bytes > maxBatchBytes) {
+			return i
+		}
+	}
+	return len(workers)
 }
 
 func (r *reporter) write(ctx context.Context, workers []*worker) error {
