@@ -54,6 +54,11 @@ func (r *Runtime) Create(ctx context.Context, ref container.Ref, spec *container
 	if err != nil {
 		return err
 	}
+	writable, err := writableFolders(ref, spec, rootfs)
+	if err != nil {
+		return fmt.Errorf("make the volumes that %s declares: %w", spec.Image, err)
+	}
+	config.Mounts = append(writable, config.Mounts...)
 	request := &tasks.CreateTaskRequest{Rootfs: mount.ToProto(rootfs), Terminal: spec.TTY, Stdout: spec.LogPath}
 	if !spec.TTY {
 		request.Stderr = spec.LogPath

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,6 +66,7 @@ func (r *Runtime) Inspect(ctx context.Context, name string) (container.Image, er
 		return container.Image{
 			Layers:     identity.ChainID(image.RootFS.DiffIDs).String(),
 			Entrypoint: c.Entrypoint, Cmd: c.Cmd, Env: c.Env, User: c.User, WorkingDir: c.WorkingDir, StopSignal: c.StopSignal,
+			Volumes: slices.Sorted(maps.Keys(c.Volumes)),
 		}, nil
 	})
 }
@@ -76,18 +78,27 @@ type accounts struct {
 
 func inspectionDir(ref container.Ref) string { return filepath.Join(podDir(ref.Pod), ref.ID+".rootfs") }
 
+// inspect shows the file system of a container that has not started.
+func inspect(ref container.Ref, rootfs []mount.Mount, look func(root string) error) error {
+	dir := inspectionDir(ref)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if err := mount.All(rootfs, dir); err != nil {
+		return err
+	}
+	return errors.Join(look(dir), removeMountPoint(dir))
+}
+
 func (r *Runtime) accountsOf(ref container.Ref, layers string, rootfs []mount.Mount) (accounts, error) {
-	return r.accounts.get(layers, func() (accounts, error) {
-		dir := inspectionDir(ref)
-		if err := os.Mkdir(dir, 0o700); err != nil {
-			return accounts{}, err
-		}
-		if err := mount.All(rootfs, dir); err != nil {
-			return accounts{}, err
-		}
-		passwd, passwdErr := readInRoot(dir, "/etc/passwd")
-		group, groupErr := readInRoot(dir, "/etc/group")
-		return accounts{passwd, group}, errors.Join(passwdErr, groupErr, removeMountPoint(dir))
+	return r.accounts.get(layers, func() (found accounts, err error) {
+		err = inspect(ref, rootfs, func(root string) error {
+			passwd, passwdErr := readInRoot(root, "/etc/passwd")
+			group, groupErr := readInRoot(root, "/etc/group")
+			found = accounts{passwd, group}
+			return errors.Join(passwdErr, groupErr)
+		})
+		return found, err
 	})
 }
 

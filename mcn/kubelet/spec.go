@@ -38,7 +38,7 @@ func (r *runner) containerSpec(pod *corev1.Pod, box *sandbox, image presentImage
 	spec := &container.Spec{
 		Pod:    w.k.podSpec(view, pod, box),
 		Labels: map[string]string{"io.kubernetes.pod.namespace": pod.Namespace, "io.kubernetes.pod.name": pod.Name, "io.kubernetes.container.name": c.Name},
-		Image:  image.name, Layers: image.Layers,
+		Image:  image.name, Layers: image.Layers, ImageVolumes: image.Volumes,
 		Args: command(c, &image.Image, variables), Env: variables.Over(append(base, image.Env...)),
 		WorkingDir: cmp.Or(c.WorkingDir, image.WorkingDir), Stdin: c.Stdin, TTY: c.TTY,
 		LogPath:         w.folders.log(c.Name, r.snapshot().nextRun()),

@@ -41,3 +41,27 @@ func TestPodsRunNginxAndRedis(t *testing.T) {
 		t.Errorf("after a restart Redis has %q", colour)
 	}
 }
+
+func TestPodsWriteToAnImagesVolumesUnderAReadOnlyRoot(t *testing.T) {
+	t.Parallel()
+	u := podsOnSharedFarm(t)
+	declaring, err := image.Busybox()
+	harness.Must(t, err)
+	declaring.Name = "localhost/declares-volumes:1"
+	declaring.Files["/data/seed"] = image.File{Mode: 0o644, Content: []byte("seed\n")}
+	declaring.Files["/link"] = image.File{Link: "/var/log"}
+	declaring.Config.Volumes = map[string]struct{}{"/": {}, "/data": {}, "/new/folder/": {}, "/link": {}, "/given": {}, "/etc/passwd": {}}
+	u.Import(t, declaring)
+	u.see(t, []podsSight{{"declared", `
+volumes: [{name: given, emptyDir: {}}]
+containers:
+- name: main
+  image: localhost/declares-volumes:1
+  securityContext: {readOnlyRootFilesystem: true}
+  volumeMounts: [{name: given, mountPath: /given, readOnly: true}]
+  command:
+  - |
+    cat /data/seed; ls /link/ | wc -l
+    for file in /data/x /new/folder/x /link/x /x /new/x /given/x /etc/passwd; do touch $file 2>/dev/null && echo $file; done; true
+`, "seed\n0\n/data/x\n/new/folder/x\n/link/x"}})
+}

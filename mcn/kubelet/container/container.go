@@ -60,6 +60,7 @@ type Image struct {
 	Layers                       string
 	Entrypoint, Cmd, Env         []string
 	User, WorkingDir, StopSignal string
+	Volumes                      []string
 }
 
 // Spec is all that a runtime needs to create a container.
@@ -75,6 +76,8 @@ type Spec struct {
 	LogPath  string
 	Mounts   []Mount
 	Security Security
+	// ImageVolumes are folders of the image that stay writable under a read-only root.
+	ImageVolumes []string
 	// GPUs are the full names of CDI devices.
 	GPUs []string
 	// MilliCPURequest divides the pod's share among its containers. A limit of zero is no limit.
