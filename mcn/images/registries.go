@@ -137,10 +137,19 @@ func (rs *registries) host(endpoint *url.URL, login login) (docker.RegistryHost,
 	}
 	return docker.RegistryHost{
 		Client: client, Scheme: endpoint.Scheme, Host: endpoint.Host,
-		Path:         strings.TrimSuffix(strings.TrimSuffix(endpoint.Path, "/"), "/v2") + "/v2",
+		Path:         apiRoot(endpoint),
 		Authorizer:   docker.NewDockerAuthorizer(docker.WithAuthClient(client), docker.WithAuthCreds(credentials)),
 		Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
 	}, nil
+}
+
+// apiRoot adds /v2 to a path that lacks it. What follows it in a mirror's URL goes before each image's name.
+func apiRoot(endpoint *url.URL) string {
+	root := strings.TrimSuffix(endpoint.Path, "/")
+	if strings.Contains(root+"/", "/v2/") {
+		return root
+	}
+	return root + "/v2"
 }
 
 func resolverOf(hosts ...docker.RegistryHost) remotes.Resolver {

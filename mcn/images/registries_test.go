@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -178,6 +179,15 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	} {
 		if err := config.Validate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAMirrorsPathLeadsToItsAPI(t *testing.T) {
+	for path, want := range map[string]string{"": "/v2", "/": "/v2", "/v2/": "/v2", "/hub": "/hub/v2", "/v2x": "/v2x/v2", "/v2/proxy/": "/v2/proxy"} {
+		host, err := newRegistries(nil).host(&url.URL{Scheme: "https", Host: "mirror.example", Path: path}, login{})
+		if err != nil || host.Path != want {
+			t.Errorf("a mirror at %q is asked at %q, %v, not at %q", path, host.Path, err, want)
 		}
 	}
 }
