@@ -2,27 +2,13 @@
 # $BASE is made once and kept, and each run boots a copy. It has containerd only in apt's cache.
 set -euo pipefail
 BASE=${BASE:-/var/tmp/mcn-debian}
-work=$(mktemp -d /var/tmp/mcn-booted-XXXXXX)
+work=$(mktemp -d "${TMPDIR:-/var/tmp}/mcn-booted-XXXXXX")
 root=$work/root name=${work##*/} booter= init= boot_flags=()
 
-step() { echo "== $*"; }
-fail() { echo "FAILED: $*" >&2; exit 1; }
+. test/booted/checks.sh
 inside() { nsenter -t "$init" -a env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root DEBIAN_FRONTEND=noninteractive "$@"; }
-same() { [ "$2" = "$3" ] || fail "$1: got '$2', want '$3'"; }
-has() { [[ $2 == *"$3"* ]] || fail "$1: got '$2', want '$3' in it"; }
-prints() { [[ $(inside "${@:2}") == *"$1"* ]]; }
-unit() { inside systemctl show --value --property "$1" "${2-mcnd}"; }
-unit_is() { [ "$(unit "$1")" = "$2" ]; }
 
-eventually() {
-  local deadline=$((SECONDS + 120))
-  until "$@" >"$work/last" 2>&1; do
-    [ $SECONDS -lt $deadline ] || fail "gave up waiting for '$*': $(cat "$work/last")"
-    sleep 0.2
-  done
-}
-
-make_tree() {
+copy_base() {
   if [ ! -e "$BASE/complete" ]; then
     step "making a Debian tree in $BASE"
     [ -x "$BASE/usr/bin/apt-get" ] ||
@@ -31,6 +17,10 @@ make_tree() {
     touch "$BASE/complete"
   fi
   cp -a "$BASE" "$root"
+}
+
+# fit_tree makes the copy a machine of its own, which reaches no mirror.
+fit_tree() {
   echo '127.0.0.1 localhost vm' >"$root/etc/hosts"
   echo vm >"$root/etc/hostname"
   : >"$root/etc/resolv.conf"
@@ -52,6 +42,8 @@ WantedBy=sysinit.target
 UNIT
   systemctl --quiet --root "$root" enable like-a-vm.service
 }
+
+make_tree() { copy_base; fit_tree; }
 
 find_init() { init=$(pgrep -x systemd -P "$(pgrep -P $booter)"); }
 is_up() { [[ $(inside systemctl is-system-running) =~ ^(running|degraded)$ ]]; }
@@ -86,31 +78,6 @@ finish() {
   [ $code != 0 ] || echo PASS
 }
 trap finish EXIT
-
-serves() { inside curl --fail --silent --show-error --max-time 5 http://192.0.2.2/; }
-containers() { inside pgrep -d ' ' -x web; }
-
-deploy() {
-  inside mcnctl image import /root/web.tar
-  inside mcnctl apply -f /root/web.yaml --wait --timeout 2m
-  eventually serves
-}
-
-# undisturbed COMMAND...: the daemon is another afterwards, while the containers are the same and answer throughout.
-undisturbed() {
-  local daemon before
-  daemon=$(unit MainPID) before=$(containers)
-  "$@" &
-  while kill -0 $! 2>/dev/null; do
-    serves >/dev/null || fail "a request failed during '$*'"
-    sleep 0.1
-  done
-  wait $!
-  [ "$(unit MainPID)" != "$daemon" ] || fail "'$*' did not restart mcnd"
-  has "the unit's status" "$(unit ActiveState) $(unit StatusText)" "active Ready"
-  same "the containers after '$*'" "$(containers)" "$before"
-  serves >/dev/null
-}
 
 # survives_reboot has a pod write down its stop signal, after a pause that only a grace period allows.
 survives_reboot() {
