@@ -69,6 +69,10 @@ func limit(root fs.FS, s size) size {
 		}
 		controllers := strings.Split(fields[1], ",")
 		for group := path.Join("/", fields[2]); ; group = path.Dir(group) {
+			// Pods run outside a systemd service, so its limits say nothing of the room for them.
+			if path.Ext(group) == ".service" {
+				continue
+			}
 			in := func(hierarchy, file string) string {
 				return read(root, path.Join("sys/fs/cgroup", hierarchy, group, file))
 			}

@@ -33,12 +33,16 @@ type Tree struct {
 	base string
 }
 
-// Find places the tree under the nearest cgroup that limits the daemon, so that the limit holds
-// for pods too, or else at the root. Its arguments are /sys/fs/cgroup and the text of /proc/self/cgroup.
+// Find places the tree under the nearest cgroup that limits the daemon, so that the limit holds for pods too, or else
+// at the root. A service's limit is the daemon's alone. Its arguments are /sys/fs/cgroup and the text of /proc/self/cgroup.
 func Find(mount, membership string) *Tree {
 	t := &Tree{mount: mount, base: "/", unified: exists(filepath.Join(mount, "cgroup.controllers"))}
 	for _, limit := range [][3]string{{"memory", "memory.limit_in_bytes", "memory.max"}, {"cpu", "cpu.cfs_quota_us", "cpu.max"}} {
 		for group := t.own(membership, limit[0]); len(group) > len(t.base); group = path.Dir(group) {
+			// On v2, systemd cannot start a service again while its cgroup hands controllers down to running pods.
+			if path.Ext(group) == ".service" {
+				continue
+			}
 			if n, err := readNumber(t.file(limit[0], group, t.pick(limit[1], limit[2]))); err == nil && n > 0 && n < unlimited {
 				t.base = group
 			}

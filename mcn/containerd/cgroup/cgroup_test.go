@@ -31,6 +31,7 @@ func TestPodsGoUnderTheNearestLimit(t *testing.T) {
 		{v1, "/a/b/mcn", map[string]string{"memory/a/memory.limit_in_bytes": "1000\n", "cpu/a/b/cpu.cfs_quota_us": "5000\n"}},
 		{v2, "/mcn", map[string]string{"cgroup.controllers": "", "a/b/memory.max": "max\n", "a/cpu.max": "max 100000\n"}},
 		{v2, "/a/mcn", map[string]string{"cgroup.controllers": "", "a/b/memory.max": "max\n", "a/cpu.max": "50000 100000\n"}},
+		{"0::/a.slice/mcnd.service\n", "/a.slice/mcn", map[string]string{"cgroup.controllers": "", "a.slice/mcnd.service/memory.max": "500\n", "a.slice/memory.max": "1000\n"}},
 	} {
 		if got := Find(standIn(t, c.files), c.membership).Path(); got != c.want {
 			t.Errorf("%v: got %s, want %s", c.files, got, c.want)
