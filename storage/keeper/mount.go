@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,14 +22,11 @@ const patience = 3 * time.Second
 
 // Mount puts one of a pod's persistent or nfs volumes at target, unless it is there. The pod has the volume until Release.
 func (k *Keeper) Mount(ctx context.Context, pod *corev1.Pod, source *corev1.Volume, target string) (readOnly bool, err error) {
-	if err := os.MkdirAll(target, 0o700); err != nil {
-		return false, err
-	}
 	use := claims.Use{Source: source}
 	if source.NFS == nil {
 		use = claims.Follow(k.Store.View(), pod, source)
 	}
-	if mounted, err := mountinfo.Mounted(target); mounted || err != nil {
+	if mounted, err := makeMountPoint(target); mounted || err != nil {
 		return isReadOnly(use), err
 	}
 	if source.NFS != nil {
@@ -54,6 +50,15 @@ func (k *Keeper) Mount(ctx context.Context, pod *corev1.Pod, source *corev1.Volu
 		return false, fmt.Errorf("mount %s: %w", data, err)
 	}
 	return readOnly, nil
+}
+
+// makeMountPoint asks nothing of what is already mounted there, as a plain stat waits for an NFS server that is away.
+func makeMountPoint(path string) (mounted bool, err error) {
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+		return true, nil
+	}
+	return false, os.MkdirAll(path, 0o700)
 }
 
 func isReadOnly(use claims.Use) bool {
