@@ -79,7 +79,7 @@ func TestLongPodsRunOnceWhereverTheDaemonDies(t *testing.T) {
 		}{
 			{"the call ends", resume, "true", false},
 			{"the call goes on", "true", resume, false},
-			{"the shim is killed", "kill -9 $(pgrep containerd-shim); " + resume, "true", true},
+			{"the shim is killed", "pgrep containerd-shim | xargs -r kill -9 || true; " + resume, "true", true},
 			{"the shim hangs", "pgrep containerd-shim >/run/hung; kill -STOP $(cat /run/hung); " + resume, unhang, true},
 		} {
 			passed := t.Run(pause+", "+c.name, func(t *testing.T) {
