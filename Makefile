@@ -15,7 +15,7 @@ GO_TEST = MCN_BUILT=1 go test $(RACE) -ldflags=-s -vet=off -count=1 -exec '$(CUR
 UNITS = $(filter-out %/test/e2e %/test/chaos,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
 .NOTPARALLEL:
-.PHONY: install uninstall package check-package check-install build demo test race lint unit e2e chaos long bench clean
+.PHONY: install uninstall package check-package check-install check-vm build demo test race lint unit e2e chaos long bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -48,6 +48,12 @@ check-package:
 check-install:
 	@scripts/install booted && go run -ldflags=-s ./test/booted/images
 	scripts/as-root test/booted/clone
+
+check-vm:
+	@scripts/install package && scripts/install vm && go run -ldflags=-s ./test/booted/images
+	rm -rf bin/first
+	DIST=bin/first packaging/build $(VERSION) amd64
+	scripts/as-root env PROGRAMS='$(PROGRAMS)' test/vm/boot bin/first $(STAGES)
 
 web.tar: $(wildcard examples/web/*.go)
 	go run -ldflags=-s ./test/demo -save $@
