@@ -67,7 +67,7 @@ type model struct {
 	routes   map[frontend]*route
 	services []*endpoints.Service
 	members  []netip.Addr
-	// lost are the pod ranges of the MCNs that are lost.
+	// lost are the pod ranges of the MCNs that are lost, and their own addresses, where pods with hostNetwork are.
 	lost     []netip.Prefix
 	problems []problem
 }
@@ -91,7 +91,7 @@ func (m *modeller) build(view *state.View) *model {
 			next.members = append(next.members, member.Spec.Address)
 		}
 		if node := state.Get[*corev1.Node](view, "", member.Spec.NodeName); node != nil && lookup.NodeLost(node) {
-			next.lost = append(next.lost, member.Spec.PodCIDR)
+			next.lost = append(next.lost, member.Spec.PodCIDR, netip.PrefixFrom(member.Spec.Address, member.Spec.Address.BitLen()))
 		}
 	}
 	m.addOwnRoutes(next)

@@ -121,6 +121,9 @@ func (p *Proxy) run(ctx context.Context, report func(error)) error {
 		return err
 	}
 	k.openFirewalls(ctx, true)
+	if err := widenConntrack(netfilterSettings); err != nil {
+		p.config.Log.Warn("the kernel may drop new connections under load", "error", err)
+	}
 	report(nil)
 	return p.loop(ctx, k, watcher)
 }
@@ -201,6 +204,12 @@ func (p *Proxy) Endpoints(namespace, name, portName string) ([]netip.AddrPort, <
 		return nil, changed
 	}
 	return targets(service, corev1.ServicePort{Name: portName}, ""), changed
+}
+
+// Lost lists the addresses of the MCNs that are lost, and of their pods. It changes with the channel of Endpoints.
+func (p *Proxy) Lost() []netip.Prefix {
+	model, _ := p.current()
+	return model.lost
 }
 
 // Remove takes all of the proxy's rules off the host. Run must have ended.
