@@ -58,7 +58,8 @@ func Keep(ctx context.Context, s *store.Store) error {
 	var alarm <-chan time.Time
 	for {
 		view, changed := s.Watch()
-		if view.Differs(seen, &networkingv1.Ingress{}, &corev1.Secret{}, &api.Farm{}) {
+		// A warning is pruned after an hour, and has to come back while its fault lasts.
+		if view.Differs(seen, &networkingv1.Ingress{}, &corev1.Secret{}, &api.Farm{}, &corev1.Event{}) {
 			next, err := k.tendAll(ctx, view)
 			if err != nil {
 				return err
@@ -115,11 +116,18 @@ func (k *keeper) tendAll(ctx context.Context, view *state.View) (next time.Time,
 
 func (k *keeper) tend(ctx context.Context, view *state.View, n *need) (time.Time, error) {
 	authority := lookup.Farm(view).Spec.ACME
+	if secret := state.Get[*corev1.Secret](view, n.Namespace, n.Name); secret != nil && (authority == nil || !issued(secret)) {
+		expiry, fault := k.inspect(view, n)
+		if fault != nil {
+			return time.Time{}, k.warn(ctx, n, "NoCertificate", fault)
+		}
+		return expiry, nil
+	}
 	due, fault := k.due(view, n, authority)
 	switch {
 	case fault != nil:
 		return time.Time{}, k.warn(ctx, n, "NoCertificate", fault)
-	case due.IsZero() || due.After(time.Now()):
+	case due.After(time.Now()):
 		return due, nil
 	}
 	last := k.attempts[n.Ref]
@@ -139,16 +147,33 @@ func (k *keeper) tend(ctx context.Context, view *state.View, n *need) (time.Time
 	return last.next, err
 }
 
-// due is when to order a certificate: never for a Secret that a user made, and otherwise when a third of its life is left.
+// inspect says why clients will refuse a certificate that the farm does not renew, or else when it expires.
+func (k *keeper) inspect(view *state.View, n *need) (time.Time, error) {
+	certificate, unusable := k.keys.Get(view, n.Ref)
+	if unusable != nil {
+		return time.Time{}, unusable
+	}
+	leaf := certificate.Leaf
+	if time.Now().After(leaf.NotAfter) {
+		return time.Time{}, fmt.Errorf("the certificate of Secret %s expired at %s", n.Name, leaf.NotAfter.UTC().Format(time.RFC3339))
+	}
+	// One host is enough, since the others may have other Secrets. Of a wildcard or an unnamed host nothing is known.
+	if !slices.ContainsFunc(n.hosts, func(host string) bool { return !provable(host) || leaf.VerifyHostname(host) == nil }) {
+		return time.Time{}, fmt.Errorf("the certificate of Secret %s is not for %s, but for %q", n.Name, strings.Join(n.hosts, ", "), leaf.DNSNames)
+	}
+	return leaf.NotAfter, nil
+}
+
+func provable(host string) bool { return host != "" && host[0] != '*' }
+
+// due is when to order a certificate: at once, or when a third of its life is left.
 func (k *keeper) due(view *state.View, n *need, authority *api.ACME) (time.Time, error) {
 	secret := state.Get[*corev1.Secret](view, n.Namespace, n.Name)
 	certificate, unusable := k.keys.Get(view, n.Ref)
 	switch {
-	case secret != nil && (authority == nil || !issued(secret)):
-		return time.Time{}, unusable
 	case authority == nil:
 		return time.Time{}, fmt.Errorf("there is no Secret %s: create it, or name an ACME account in the Farm", n.Name)
-	case slices.ContainsFunc(n.hosts, func(host string) bool { return host == "" || host[0] == '*' }):
+	case slices.ContainsFunc(n.hosts, func(host string) bool { return !provable(host) }):
 		return time.Time{}, fmt.Errorf("ACME's HTTP challenge cannot prove a wildcard or an unnamed host: create Secret %s yourself", n.Name)
 	case secret == nil || unusable != nil || secret.Annotations[api.AnnotationACME] != authority.Directory,
 		slices.ContainsFunc(n.hosts, func(host string) bool { return certificate.Leaf.VerifyHostname(host) != nil }):

@@ -1,10 +1,16 @@
 package certificates
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -36,15 +42,61 @@ func farmWith(t *testing.T, host string, authority *api.ACME, others ...state.Ob
 	return s
 }
 
+func secretFor(t *testing.T, host string, expiry time.Time) *corev1.Secret {
+	public, key, _ := ed25519.GenerateKey(nil)
+	template := &x509.Certificate{DNSNames: []string{host}, NotAfter: expiry}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	keyDER, _ := x509.MarshalPKCS8PrivateKey(key)
+	return &corev1.Secret{ObjectMeta: site, Data: map[string][]byte{
+		corev1.TLSCertKey:       pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		corev1.TLSPrivateKeyKey: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
+	}}
+}
+
+func TestAUsersGoodCertificateIsLookedAtAgainWhenItExpires(t *testing.T) {
+	expiry := time.Now().Add(time.Hour).Truncate(time.Second)
+	s := farmWith(t, "a.b.test", nil, secretFor(t, "*.b.test", expiry))
+	next, err := (&keeper{store: s}).tendAll(t.Context(), s.View())
+	if told := state.List[*corev1.Event](s.View(), ""); err != nil || !next.Equal(expiry) || len(told) > 0 {
+		t.Errorf("got %s, %v and the events %v", next, err, told)
+	}
+}
+
+func TestAWarningComesBackWhileItsFaultLasts(t *testing.T) {
+	s := farmWith(t, "a.test", nil)
+	var running sync.WaitGroup
+	running.Go(func() { _ = Keep(t.Context(), s) })
+	t.Cleanup(running.Wait)
+	for pruned := 0; pruned < 2; {
+		view, changed := s.Watch()
+		if told := state.List[*corev1.Event](view, ""); len(told) > 0 {
+			if err := s.Update(t.Context(), func(d *state.Draft) error { d.Remove(told[0], "test"); return nil }); err != nil {
+				t.Fatal(err)
+			}
+			pruned++
+		}
+		select {
+		case <-changed:
+		case <-time.After(time.Minute):
+			t.Fatalf("no warning came after %d were pruned", pruned)
+		}
+	}
+}
+
 func TestAnIngressSaysWhyItHasNoCertificate(t *testing.T) {
 	untrusted := httptest.NewTLSServer(http.NotFoundHandler())
 	t.Cleanup(untrusted.Close)
 	authority := &api.ACME{Directory: untrusted.URL}
 	for want, s := range map[string]*store.Store{
-		"there is no Secret site":       farmWith(t, "a.test", nil),
-		"cannot prove a wildcard":       farmWith(t, "*.a.test", authority),
-		"of Secret site cannot be used": farmWith(t, "a.test", authority, &corev1.Secret{ObjectMeta: site}),
-		"the next try is in 10s":        farmWith(t, "a.test", authority),
+		"there is no Secret site":               farmWith(t, "a.test", nil),
+		"cannot prove a wildcard":               farmWith(t, "*.a.test", authority),
+		"of Secret site cannot be used":         farmWith(t, "a.test", authority, &corev1.Secret{ObjectMeta: site}),
+		"expired at 2001-09-09":                 farmWith(t, "a.test", nil, secretFor(t, "a.test", time.Unix(1e9, 0))),
+		`is not for a.test, but for ["b.test"]`: farmWith(t, "a.test", nil, secretFor(t, "b.test", time.Now().Add(time.Hour))),
+		"the next try is in 10s":                farmWith(t, "a.test", authority),
 	} {
 		t.Run(want, func(t *testing.T) {
 			k := &keeper{store: s, attempts: map[Ref]attempt{}}
