@@ -86,7 +86,7 @@ func (s *Server) poolOf(b *backend) *pool {
 	addresses, next.http2 = s.resolve(b.key)
 	for _, address := range addresses {
 		if kept[address] = known[address]; kept[address] == nil {
-			kept[address] = newUpstream(address, s.config.Blocked)
+			kept[address] = newUpstream(address, s.config.Blocked, &s.connections)
 		}
 		next.upstreams = append(next.upstreams, kept[address])
 	}
@@ -101,9 +101,12 @@ func (s *Server) resolve(key backendKey) (addresses []string, http2 bool) {
 	if service != nil && service.Spec.Type == corev1.ServiceTypeExternalName {
 		name := strings.TrimSuffix(service.Spec.ExternalName, ".")
 		local, isLocal := strings.CutSuffix(strings.TrimSuffix(name, "."+s.config.ClusterDomain), ".svc")
+		port, listed := portOf(service, key.port)
+		if listed {
+			key.port = networkingv1.ServiceBackendPort{Number: cmp.Or(port.TargetPort.IntVal, port.Port)}
+		}
 		if !isLocal {
-			port, _ := portOf(service, key.port)
-			return []string{net.JoinHostPort(name, strconv.Itoa(int(cmp.Or(port.TargetPort.IntVal, key.port.Number))))}, speaksHTTP2(port)
+			return []string{net.JoinHostPort(name, strconv.Itoa(int(key.port.Number)))}, speaksHTTP2(port)
 		}
 		// The host's resolvers do not know the farm's names.
 		serviceName, namespace, _ := strings.Cut(local, ".")

@@ -2,7 +2,6 @@ package ingress
 
 import (
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -14,9 +13,6 @@ import (
 )
 
 const (
-	// maxAttempts is how many endpoints one request may try.
-	maxAttempts = 3
-
 	// Each pass adds loopName to the loopHeader of RFC 8586. Via would do, but turns compression off in some servers.
 	loopHeader, loopName = "Cdn-Loop", "mcn-ingress"
 	// maxPasses leaves room for pods that call each other through the ingress and pass their headers on.
@@ -55,7 +51,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case route.backend == nil:
 		s.fail(w, r, errNoPod)
 	default:
-		proxy := httputil.ReverseProxy{Rewrite: rewrite, Transport: trip{s, route.backend}, BufferPool: buffers{}, ErrorHandler: s.fail, ErrorLog: s.chatter}
+		t := &trip{server: s, backend: route.backend, client: w}
+		proxy := httputil.ReverseProxy{Rewrite: rewrite, Transport: t, ModifyResponse: t.answered, BufferPool: buffers{}, ErrorHandler: s.fail, ErrorLog: s.chatter}
 		proxy.ServeHTTP(w, r)
 	}
 }
@@ -71,7 +68,7 @@ func isGRPC(r *http.Request) bool {
 func rewrite(r *httputil.ProxyRequest) {
 	header := r.Out.Header
 	for name := range header {
-		if strings.HasPrefix(name, "X-Forwarded-") || strings.HasPrefix(name, "X_forwarded_") {
+		if tellsOfClient(name) {
 			delete(header, name)
 		}
 	}
@@ -89,6 +86,13 @@ func rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
 }
 
+// tellsOfClient takes an underscore for a hyphen, as CGI and the servers that follow it do.
+func tellsOfClient(name string) bool {
+	const forwarded = "X-Forwarded-"
+	name = strings.ReplaceAll(name, "_", "-")
+	return strings.EqualFold(name[:min(len(name), len(forwarded))], forwarded) || strings.EqualFold(name, "X-Real-Ip")
+}
+
 func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if errors.Is(err, errNoPod) {
 		http.Error(w, "the Service has no ready pod", http.StatusServiceUnavailable)
@@ -96,31 +100,6 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	s.config.Log.Debug("a request through the ingress failed", slog.String("host", r.Host), slog.Any("error", err))
 	http.Error(w, "the pod did not answer", http.StatusBadGateway)
-}
-
-// trip sends requests to a backend's endpoints in turn.
-type trip struct {
-	server  *Server
-	backend *backend
-}
-
-// RoundTrip moves on to the next endpoint when one takes no connection, since nothing was sent to it.
-func (t trip) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.Body != nil {
-		r.Body = io.NopCloser(r.Body) // a failed attempt must not close it
-	}
-	turn := t.backend.turn.Add(1)
-	for attempt := uint64(0); ; attempt++ {
-		p := t.server.poolOf(t.backend)
-		n := uint64(len(p.upstreams))
-		if n == 0 {
-			return nil, errNoPod
-		}
-		response, err := p.upstreams[(turn+attempt)%n].roundTrip(r, (p.http2 || isGRPC(r)) && !upgrades(r))
-		if !errors.Is(err, errDial) || attempt+1 >= min(n, maxAttempts) {
-			return response, err
-		}
-	}
 }
 
 const bufferSize = 32 << 10

@@ -2,6 +2,7 @@
 package ingress
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +39,8 @@ const (
 type Endpoints interface {
 	// Endpoints lists where new connections to a Service's port may go, until the channel is closed.
 	Endpoints(namespace, service, portName string) ([]netip.AddrPort, <-chan struct{})
+	// Lost lists the addresses of the MCNs that are lost and of their pods. It changes only with that channel.
+	Lost() []netip.Prefix
 }
 
 // Config is what an ingress needs.
@@ -58,6 +62,8 @@ type Server struct {
 	config Config
 	table  atomic.Pointer[table]
 	keys   certificates.Cache
+	// connections outlive the pools, because a request goes on after its pod has left the Service.
+	connections connections
 	// chatter takes what net/http has to say of clients and pods that misbehave.
 	chatter *log.Logger
 	// leaving is set while this MCN is being taken out of the balancer.
@@ -107,6 +113,7 @@ func (s *Server) serve(ctx context.Context) error {
 		s.warn(ctx, err)
 		return err
 	}
+	var cut []netip.Prefix
 	for {
 		view, changed := s.config.Store.Watch()
 		if !wanted(view) {
@@ -119,6 +126,10 @@ func (s *Server) serve(ctx context.Context) error {
 			if b.pool.Load() != nil {
 				s.poolOf(b)
 			}
+		}
+		if lost := s.config.Endpoints.Lost(); !slices.Equal(lost, cut) {
+			s.connections.cut(lost)
+			cut = lost
 		}
 		select {
 		case <-changed:
@@ -198,14 +209,22 @@ func (s *Server) warn(ctx context.Context, fault error) {
 }
 
 // certificate reads the present Secret at each handshake, so a new one is used at once.
+// Of those that are listed for the host it takes the first that names the host, or else the first.
 func (s *Server) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	view, t := s.config.Store.View(), s.table.Load()
-	for _, host := range candidates(hostOf(hello.ServerName)) {
+	name := hostOf(hello.ServerName)
+	var first *tls.Certificate
+	for _, host := range candidates(name) {
 		for _, ref := range t.secrets[host] {
-			if certificate, _ := s.keys.Get(view, ref); certificate != nil {
+			certificate, _ := s.keys.Get(view, ref)
+			if certificate != nil && certificate.Leaf.VerifyHostname(name) == nil {
 				return certificate, nil
 			}
+			first = cmp.Or(first, certificate)
 		}
+	}
+	if first != nil {
+		return first, nil
 	}
 	return certificates.Placeholder()
 }

@@ -28,6 +28,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -84,6 +85,25 @@ spec: {rules: [{http: {paths: [{path: /admin, pathType: Prefix, backend: {to: ap
 	})
 }
 
+func TestAGuardedPatternIsNotServedByAWiderRule(t *testing.T) {
+	r := newRig(t)
+	r.named("app")
+	r.ingress("open", `spec: {rules: [{http: {paths: [{path: /, pathType: Prefix, backend: {to: app}}]}}]}`)
+	r.ingress("admin", `
+metadata: {annotations: {nginx.ingress.kubernetes.io/auth-type: basic}}
+spec:
+  rules:
+  - http:
+      paths:
+      - {path: "/(admin|ops)(/|$)(.*)", pathType: ImplementationSpecific, backend: {to: app}}
+      - {path: /files/*, pathType: ImplementationSpecific, backend: {to: app}}
+      - {path: "/api/(?!public).*", pathType: ImplementationSpecific, backend: {to: app}}`)
+	r.expect(map[string]string{
+		"http://a.test/admin": "403", "http://a.test/OPS/x": "403", "http://a.test/files/x": "403", "http://a.test/api/x": "403",
+		"http://a.test/": "app /", "http://a.test/x/admin": "app /x/admin", "http://a.test/opsx": "app /opsx",
+	})
+}
+
 func TestPodsLearnOfTheClient(t *testing.T) {
 	r := newRig(t)
 	r.service("app", r.pod(func(w http.ResponseWriter, req *http.Request) {
@@ -103,9 +123,9 @@ func TestPodsLearnOfTheClient(t *testing.T) {
 	}
 }
 
-func secretFor(t *testing.T, name, subject string) *corev1.Secret {
+func secretFor(t *testing.T, name, subject string, hosts ...string) *corev1.Secret {
 	public, key, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: subject}}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: subject}, DNSNames: hosts}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
 	if err != nil {
 		t.Fatal(err)
@@ -142,6 +162,19 @@ spec: {defaultBackend: {to: app}, tls: [{hosts: [a.test], secretName: a}, {hosts
 	expect("a.test", "second")
 	if got, response := r.do(http.MethodGet, "http://a.test/x?y", ""); got != "308" || response.Header.Get("Location") != "https://a.test/x?y" {
 		t.Errorf("a plain request got %s to %q", got, response.Header.Get("Location"))
+	}
+}
+
+func TestOfSeveralSecretsTheOneForTheHostIsServed(t *testing.T) {
+	r := newRig(t)
+	r.named("app")
+	r.put(secretFor(t, "a", "a.test", "a.test"))
+	r.put(secretFor(t, "b", "b.test", "b.test"))
+	r.ingress("app", `spec: {defaultBackend: {to: app}, tls: [{secretName: a}, {secretName: b}]}`)
+	for host, want := range map[string]string{"a.test": "a.test", "b.test": "b.test", "c.test": "a.test"} {
+		if _, response := r.do(http.MethodGet, "https://"+host, ""); response.TLS.PeerCertificates[0].Subject.CommonName != want {
+			t.Errorf("%s is served as %s", host, response.TLS.PeerCertificates[0].Subject)
+		}
 	}
 }
 
@@ -295,6 +328,13 @@ func TestExternalNames(t *testing.T) {
 	r.named("real")
 	r.put(&corev1.Service{ObjectMeta: meta("app"), Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "real.default.svc.cluster.local."}})
 	r.ingress("app", everythingToApp)
+	r.expect(map[string]string{"http://a.test/": "real /"})
+
+	r.put(&corev1.Service{ObjectMeta: meta("alias"), Spec: corev1.ServiceSpec{
+		Type: corev1.ServiceTypeExternalName, ExternalName: "real.default.svc.cluster.local",
+		Ports: []corev1.ServicePort{{Name: "web", Port: 8000, TargetPort: intstr.FromInt32(80), Protocol: corev1.ProtocolTCP}},
+	}})
+	r.ingress("app", `spec: {defaultBackend: {service: {name: alias, port: {name: web}}}}`)
 	r.expect(map[string]string{"http://a.test/": "real /"})
 }
 

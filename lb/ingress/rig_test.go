@@ -39,6 +39,7 @@ type rig struct {
 	mu        sync.Mutex
 	ports     map[int]string
 	endpoints map[string][]netip.AddrPort
+	lost      []netip.Prefix
 	changed   chan struct{}
 }
 
@@ -85,6 +86,21 @@ func (r *rig) Endpoints(_, service, _ string) ([]netip.AddrPort, <-chan struct{}
 	return r.endpoints[service], r.changed
 }
 
+func (r *rig) Lost() []netip.Prefix {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.lost
+}
+
+// change edits what the pod proxy knows.
+func (r *rig) change(edit func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	edit()
+	close(r.changed)
+	r.changed = make(chan struct{})
+}
+
 func (r *rig) put(obj state.Object) {
 	r.t.Helper()
 	if err := r.store.Update(r.t.Context(), func(d *state.Draft) error { d.Put(state.Edit(obj), "test"); return nil }); err != nil {
@@ -97,14 +113,12 @@ func meta(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "
 // service makes a Service whose port 80 leads to the pods.
 func (r *rig) service(name string, pods ...*httptest.Server) {
 	r.put(&corev1.Service{ObjectMeta: meta(name), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP}}}})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.endpoints[name] = nil
-	for _, pod := range pods {
-		r.endpoints[name] = append(r.endpoints[name], netip.MustParseAddrPort(pod.Listener.Addr().String()))
-	}
-	close(r.changed)
-	r.changed = make(chan struct{})
+	r.change(func() {
+		r.endpoints[name] = nil
+		for _, pod := range pods {
+			r.endpoints[name] = append(r.endpoints[name], netip.MustParseAddrPort(pod.Listener.Addr().String()))
+		}
+	})
 }
 
 func (r *rig) pod(handler http.HandlerFunc, prepare ...func(*http.Server)) *httptest.Server {

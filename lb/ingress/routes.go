@@ -3,6 +3,7 @@ package ingress
 import (
 	"cmp"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,7 +22,9 @@ type route struct {
 	path  string
 	exact bool
 	// A refused route holds its place, so that no wider one serves what it was meant to guard.
-	refused  bool
+	refused bool
+	// pattern is what another controller may take a refused route's path for.
+	pattern  *regexp.Regexp
 	redirect bool
 	// backend is nil when it is not a Service.
 	backend *backend
@@ -29,7 +32,19 @@ type route struct {
 
 func (r *route) matches(path string) bool {
 	rest, has := strings.CutPrefix(path, r.path)
-	return has && (rest == "" || (!r.exact && rest[0] == '/'))
+	return (has && (rest == "" || (!r.exact && rest[0] == '/'))) || (r.pattern != nil && r.pattern.MatchString(path))
+}
+
+// patternOf reads a path as nginx would. One in a syntax that Go lacks covers all that starts with its plain part.
+func patternOf(path string) *regexp.Regexp {
+	plain, isPattern := support.CutPattern(path)
+	if !isPattern {
+		return nil
+	}
+	if pattern, err := regexp.Compile("(?i)^(?:" + path + ")"); err == nil {
+		return pattern
+	}
+	return regexp.MustCompile("(?i)^" + regexp.QuoteMeta(strings.ToValidUTF8(plain, "\uFFFD")))
 }
 
 // site is what one host has.
@@ -99,6 +114,9 @@ func (t *table) add(ingress *networkingv1.Ingress, before *table) {
 			r := routeTo(&entry.Backend)
 			if r.path, r.exact = entry.Path, ptr.Deref(entry.PathType, "") == networkingv1.PathTypeExact; !r.exact {
 				r.path = strings.TrimRight(r.path, "/")
+			}
+			if r.refused {
+				r.pattern = patternOf(entry.Path)
 			}
 			s.routes = append(s.routes, r)
 		}

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"syscall"
 	"time"
 )
@@ -30,13 +29,14 @@ type upstream struct {
 	dialer       net.Dialer
 	http1, http2 http.Transport
 	spares       spares
+	connections  *connections
 }
 
-func newUpstream(address string, blocked []netip.Prefix) *upstream {
-	u := &upstream{address: address}
+func newUpstream(address string, blocked []netip.Prefix, all *connections) *upstream {
+	u := &upstream{address: address, connections: all}
 	u.dialer = net.Dialer{Timeout: dialPatience, Control: func(_, resolved string, _ syscall.RawConn) error {
 		to, err := netip.ParseAddrPort(resolved)
-		if err == nil && slices.ContainsFunc(blocked, func(p netip.Prefix) bool { return p.Contains(to.Addr().Unmap()) }) {
+		if err == nil && within(blocked, to) {
 			err = errors.New("the address is in a blocked range")
 		}
 		return err
@@ -55,7 +55,7 @@ func (u *upstream) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errDial, err)
 	}
-	return conn, nil
+	return u.connections.add(conn.(*net.TCPConn)), nil
 }
 
 func (u *upstream) roundTrip(r *http.Request, http2 bool) (*http.Response, error) {
@@ -68,7 +68,7 @@ func (u *upstream) roundTrip(r *http.Request, http2 bool) (*http.Response, error
 	}
 	if l := u.spares.take(); l != nil {
 		// The pod may have closed the line just as the request was sent.
-		if response, err := l.exchange(r, &u.spares); !errors.Is(err, errUnanswered) {
+		if response, err := l.exchange(r, &u.spares); !errors.Is(err, errUnanswered) || errors.Is(err, errLost) {
 			return response, err
 		}
 	}

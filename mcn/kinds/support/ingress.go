@@ -28,6 +28,8 @@ var (
 	chainKey     = pattern(`middlewares$|/plugins$|skipper-filter$`)
 	harmlessStep = pattern(`redirect|https|strip|prefix|rewrite|compress|gzip|header|cors`)
 	guardText    = pattern(`auth|allow(\s|-?list)|deny|whitelist|\binternal\b|return\s+40[134]|ssl_verify_client`)
+	// patternSign leaves out the dots, pluses and dollars of ordinary paths.
+	patternSign = pattern(`\.[*+]|[*([|?^\\]|\$$`)
 )
 
 // ingressGuards lists the annotations by which an Ingress asks for authentication or an allow-list.
@@ -64,6 +66,14 @@ func NotServed(ingress *networkingv1.Ingress) string {
 		return ""
 	}
 	return "this Ingress is not served, because MCN cannot enforce the authentication or allow-list that it asks for; to serve it to everyone, remove " + strings.Join(guards, ", ")
+}
+
+// CutPattern reports whether an Ingress's path looks like a regular expression or a glob, and returns what comes before that.
+func CutPattern(path string) (plain string, isPattern bool) {
+	if at := patternSign().FindStringIndex(path); at != nil {
+		return path[:at[0]], true
+	}
+	return path, false
 }
 
 func (w *warnings) ingressAnnotations(ingress *networkingv1.Ingress) {

@@ -1,6 +1,11 @@
 package support
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	networkingv1 "k8s.io/api/networking/v1"
+)
 
 func TestAnnotationsThatGuardAnIngress(t *testing.T) {
 	const nginx, traefik = "nginx.ingress.kubernetes.io/", "traefik.ingress.kubernetes.io/router.middlewares"
@@ -26,6 +31,16 @@ func TestAnnotationsThatGuardAnIngress(t *testing.T) {
 	} {
 		if got := guarding(c.key, c.value); got != c.guards {
 			t.Errorf("%s: %q guards: %v, want %v", c.key, c.value, got, c.guards)
+		}
+	}
+}
+
+func TestAPathThatLooksLikeAPatternIsWarnedOf(t *testing.T) {
+	for path, warned := range map[string]bool{"/*": true, "/api(/|$)(.*)": true, "/a/.+": true, "/a$": true, "/": false, "/v1.2/c++/$metadata": false} {
+		ingress := &networkingv1.Ingress{Spec: networkingv1.IngressSpec{Rules: []networkingv1.IngressRule{{}}}}
+		ingress.Spec.Rules[0].HTTP = &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{{Path: path}}}
+		if got := strings.Join(Ingress(ingress), "\n"); strings.HasPrefix(got, "spec.rules[0].http.paths[0].path") != warned {
+			t.Errorf("%s: the warnings are %q", path, got)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package support
 
 import (
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,7 +74,11 @@ func Ingress(ingress *networkingv1.Ingress) []string {
 			continue
 		}
 		for j, path := range rule.HTTP.Paths {
-			w.ignore(path.Backend.Resource != nil, specPath.Child("rules").Index(i).Child("http", "paths").Index(j).Child("backend", "resource"), why)
+			at := specPath.Child("rules").Index(i).Child("http", "paths").Index(j)
+			w.ignore(path.Backend.Resource != nil, at.Child("backend", "resource"), why)
+			if plain, isPattern := CutPattern(path.Path); isPattern {
+				w.add(at.Child("path"), fmt.Sprintf("%q is matched letter for letter, not as a pattern; the Prefix %q matches all below it", path.Path, plain))
+			}
 		}
 	}
 	return w

@@ -1,0 +1,68 @@
+package ingress
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// errLost ends a connection to a lost MCN, on which the kernel would go on waiting for up to a quarter of an hour.
+var errLost = errors.New("the pod's MCN is lost")
+
+// connections are all that the ingress has open to pods. The zero value is ready.
+type connections struct {
+	mu   sync.Mutex
+	open map[*connection]struct{}
+}
+
+type connection struct {
+	*net.TCPConn
+	all  *connections
+	lost atomic.Bool
+}
+
+func (all *connections) add(conn *net.TCPConn) *connection {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.open == nil {
+		all.open = map[*connection]struct{}{}
+	}
+	c := &connection{TCPConn: conn, all: all}
+	all.open[c] = struct{}{}
+	return c
+}
+
+// cut ends the connections that lead into some ranges.
+func (all *connections) cut(lost []netip.Prefix) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for c := range all.open {
+		if within(lost, c.RemoteAddr().(*net.TCPAddr).AddrPort()) {
+			c.lost.Store(true)
+			_, _ = c.SetLinger(0), c.TCPConn.Close() // its user may have closed it just now
+			delete(all.open, c)
+		}
+	}
+}
+
+func within(ranges []netip.Prefix, address netip.AddrPort) bool {
+	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(address.Addr().Unmap()) })
+}
+
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if err != nil && c.lost.Load() {
+		err = errLost
+	}
+	return n, err
+}
+
+func (c *connection) Close() error {
+	c.all.mu.Lock()
+	delete(c.all.open, c)
+	c.all.mu.Unlock()
+	return c.TCPConn.Close()
+}

@@ -1,0 +1,72 @@
+package ingress
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+)
+
+// maxAttempts is how many endpoints one request may try.
+const maxAttempts = 3
+
+// trip takes one request to a backend, whose endpoints have their turns.
+type trip struct {
+	server  *Server
+	backend *backend
+	client  http.ResponseWriter
+	// upload is nil for a request with no body.
+	upload *upload
+}
+
+// upload is a request's body. A failed attempt does not close it.
+type upload struct {
+	body  io.Reader
+	ended atomic.Bool
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.body.Read(p)
+	if err == io.EOF {
+		u.ended.Store(true)
+	}
+	return n, err
+}
+
+func (*upload) Close() error { return nil }
+
+// RoundTrip moves on to the next endpoint when one takes no connection, since nothing was sent to it.
+// So does a request that is safe to repeat, when its pod's MCN is lost before the answer.
+func (t *trip) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Body != nil {
+		t.upload = &upload{body: r.Body}
+		r.Body = t.upload
+	}
+	turn := t.backend.turn.Add(1)
+	for attempt := uint64(0); ; attempt++ {
+		p := t.server.poolOf(t.backend)
+		n := uint64(len(p.upstreams))
+		if n == 0 {
+			return nil, errNoPod
+		}
+		response, err := p.upstreams[(turn+attempt)%n].roundTrip(r, (p.http2 || isGRPC(r)) && !upgrades(r))
+		again := errors.Is(err, errDial) || (errors.Is(err, errUnanswered) && errors.Is(err, errLost))
+		if !again || attempt+1 >= min(n, maxAttempts) {
+			return response, err
+		}
+	}
+}
+
+// answered keeps net/http from meddling with an answer that it is about to pass on.
+func (t *trip) answered(response *http.Response) error {
+	header := t.client.Header()
+	// It would guess a type from the first bytes, and so might turn a user's file into a page.
+	if _, typed := response.Header["Content-Type"]; !typed {
+		header["Content-Type"] = nil
+	}
+	// To keep an HTTP/1.1 connection it would first read the rest of the upload, and drop what it read.
+	if t.upload != nil && !t.upload.ended.Load() && response.Request.ProtoMajor == 1 && response.StatusCode != http.StatusSwitchingProtocols {
+		header.Set("Connection", "close")
+	}
+	return nil
+}
