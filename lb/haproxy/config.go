@@ -17,6 +17,8 @@ var safeName = regexp.MustCompile(`^[-.a-zA-Z0-9]{1,200}$`)
 const preamble = `# Written by mcnctl lb serve, which replaces it at every change.
 global
   stats timeout 1m
+  # A message's headers must fit one buffer, and the ingress takes 64 KiB of them.
+  tune.bufsize 73728
 
 defaults
   mode tcp
@@ -50,6 +52,9 @@ const httpBackend = `  mode http
   retry-on conn-failure empty-response
   http-request disable-l7-retry unless METH_GET
 `
+
+// localRetries is for a listener that only some MCNs serve. All count as up after a reload, until they have refused.
+const localRetries = "  retries 32\n"
 
 // server is one MCN in one backend. Its address is also its name.
 type server struct{ backend, address string }
@@ -93,6 +98,9 @@ func render(listen netip.Addr, listeners []balancer.Listener, withServers bool) 
 			fmt.Fprintf(&text, "backend %s\n", backend)
 			if strings.HasPrefix(backend, "http:") {
 				text.WriteString(httpBackend)
+			}
+			if listener.HealthPort != 0 {
+				text.WriteString(localRetries)
 			}
 			for _, target := range listener.Targets {
 				if withServers && target.State == api.BalancerAttached {

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -82,7 +83,6 @@ func TestASilentHAProxyIsNotReplaced(t *testing.T) {
 }
 
 func TestAKeptConnectionIsNotTiedToOnePod(t *testing.T) {
-	b := newBalancer(t)
 	type requestsKey struct{}
 	mcn := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, r.Context().Value(requestsKey{}).(*atomic.Int32).Add(1))
@@ -92,23 +92,11 @@ func TestAKeptConnectionIsNotTiedToOnePod(t *testing.T) {
 	}
 	mcn.Start()
 	defer mcn.Close()
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_ = free.Close()
-	front, back := netip.MustParseAddrPort(free.Addr().String()), netip.MustParseAddrPort(mcn.Listener.Addr().String())
-	observed, err := b.Converge(t.Context(), balancer.Wanted{Listeners: []balancer.Listener{{
-		Name: "web", Protocol: "TCP", Port: front.Port(), TargetPort: back.Port(),
-		Targets: []balancer.Target{{Address: back.Addr(), State: api.BalancerAttached}},
-	}}})
-	if err != nil || observed.Listeners[0].Error != "" {
-		t.Fatal(observed, err)
-	}
+	address := front(t, mcn, 0)
 	// HAProxy takes a client that is slow to speak for one that does not speak HTTP, as any may be on a busy machine.
 	var got string
 	for range 5 {
-		if got = postTwice(t, front); got == "11" {
+		if got = postTwice(t, address); got == "11" {
 			return
 		}
 	}
@@ -135,4 +123,52 @@ func postTwice(t *testing.T, address netip.AddrPort) (answers string) {
 		answers += string(body)
 	}
 	return answers
+}
+
+// front publishes a server on loopback, behind a number of MCNs that refuse connections.
+func front(t *testing.T, server *httptest.Server, refusing int) netip.AddrPort {
+	t.Helper()
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = free.Close()
+	address, back := netip.MustParseAddrPort(free.Addr().String()), netip.MustParseAddrPort(server.Listener.Addr().String())
+	listener := balancer.Listener{Name: "web", Protocol: "TCP", Port: address.Port(), TargetPort: back.Port()}
+	for i := range refusing {
+		listener.HealthPort = 1
+		listener.Targets = append(listener.Targets, balancer.Target{Address: netip.AddrFrom4([4]byte{127, 0, 1, byte(i + 1)}), State: api.BalancerAttached})
+	}
+	listener.Targets = append(listener.Targets, balancer.Target{Address: back.Addr(), State: api.BalancerAttached})
+	observed, err := newBalancer(t).Converge(t.Context(), balancer.Wanted{Listeners: []balancer.Listener{listener}})
+	if err != nil || observed.Listeners[0].Error != "" {
+		t.Fatal(observed, err)
+	}
+	return address
+}
+
+func TestTheOneMCNWithALocalPodIsFound(t *testing.T) {
+	mcn := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "a") }))
+	defer mcn.Close()
+	if got := postTwice(t, front(t, mcn, 19)); got != "aa" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestHeadersAsLargeAsTheIngressTakesPass(t *testing.T) {
+	mcn := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Set-Cookie", r.Header.Get("Cookie")) }))
+	defer mcn.Close()
+	url := "http://" + front(t, mcn, 0).String()
+	// The first request makes the connection one of HTTP.
+	for _, size := range []int{1, 60 << 10} {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+		request.Header.Set("Cookie", strings.Repeat("a", size))
+		response, err := mcn.Client().Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _ = response.Body.Close(); len(response.Header.Get("Set-Cookie")) != size {
+			t.Errorf("a cookie of %d bytes got %s", size, response.Status)
+		}
+	}
 }
