@@ -126,14 +126,22 @@ func (n *node) ranges() (podCIDR, serviceCIDR netip.Prefix) {
 	return cmp.Or(n.config.PodCIDR, DefaultPodCIDR), cmp.Or(n.config.ServiceCIDR, DefaultServiceCIDR)
 }
 
-func (n *node) found() (trust.Identity, error) {
+func (n *node) checkFoundingRanges() error {
 	podCIDR, serviceCIDR := n.ranges()
 	if podCIDR.Overlaps(serviceCIDR) {
-		return trust.Identity{}, SettingError{fmt.Errorf("--pod-cidr %s overlaps --service-cidr %s", podCIDR, serviceCIDR)}
+		return SettingError{fmt.Errorf("--pod-cidr %s overlaps --service-cidr %s", podCIDR, serviceCIDR)}
 	}
 	if err := podnet.CheckFree(podCIDR, serviceCIDR); err != nil {
-		return trust.Identity{}, fmt.Errorf("%w: choose another with --pod-cidr or --service-cidr", err)
+		return fmt.Errorf("%w: choose another with --pod-cidr or --service-cidr", err)
 	}
+	return nil
+}
+
+func (n *node) found() (trust.Identity, error) {
+	if err := n.checkFoundingRanges(); err != nil {
+		return trust.Identity{}, err
+	}
+	_, serviceCIDR := n.ranges()
 	return roster.NewFarm(n.profile, serviceCIDR.String())
 }
 

@@ -63,12 +63,35 @@ func Do(ctx context.Context, job service.Job, config Config, in io.Reader, out i
 }
 
 func examine(ctx context.Context, config Config, log *slog.Logger) service.Setup {
-	setup := service.Setup{Release: api.Version, DataDir: config.DataDir, BackendDir: config.BackendDir, StatusAddress: config.StatusAddress, Join: config.Join}
-	var err error
+	setup := service.Setup{
+		Release: api.Version, DataDir: config.DataDir, BackendDir: config.BackendDir, StatusAddress: config.StatusAddress,
+		Join: config.Join, PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR,
+	}
+	n := newNode(ctx, config, log)
+	defer n.close()
+	err := n.checkFit()
+	if err != nil {
+		setup.Misfit = err.Error()
+	}
 	if setup.Runtime, setup.Snapshotter, err = containerd.Examine(ctx, config.DataDir, log); err != nil {
 		setup.Runtime, setup.RuntimeFault = "", err.Error()
 	}
 	return setup
+}
+
+// checkFit makes the checks of a start that compare the settings with the machine and its data folder.
+func (n *node) checkFit() error {
+	keyring, unreadable := trust.OpenKeyring(n.config.DataDir)
+	n.keyring = keyring
+	switch err := n.describeMachine(); {
+	case err != nil:
+		return err
+	case keyring != nil && keyring.Identity().Stage != trust.StageRemoved:
+		return n.checkSameFarm()
+	case keyring == nil && unreadable == nil && n.config.Join == "" && !exists(n.backupPath()):
+		return n.checkFoundingRanges()
+	}
+	return nil
 }
 
 // joinInstead disturbs the present farm only once the other has accepted the token, and forgets it only when admitted.

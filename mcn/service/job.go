@@ -52,6 +52,11 @@ type Setup struct {
 	StatusAddress netip.Addr `json:"statusAddress"`
 	// Join is the farm that the settings name.
 	Join string `json:"join,omitempty"`
+	// PodCIDR and ServiceCIDR are the ranges that the settings name, if any.
+	PodCIDR     netip.Prefix `json:"podCIDR,omitzero"`
+	ServiceCIDR netip.Prefix `json:"serviceCIDR,omitzero"`
+	// Misfit is why mcnd would not start with these settings on this machine. It stops no job, as a reset may be the cure.
+	Misfit string `json:"misfit,omitempty"`
 	// Runtime describes containerd, unless RuntimeFault says what is wrong with it.
 	Runtime      string `json:"runtime,omitempty"`
 	RuntimeFault string `json:"runtimeFault,omitempty"`

@@ -105,6 +105,8 @@ func examineMachine(ctx context.Context, c *chart, p Patient, mcnd *service.Inst
 	if c.of("settings"); err != nil {
 		c.fault("correct that setting, and run `systemctl restart mcnd`; the runtime is checked then", "%v", err)
 		setup = service.Setup{DataDir: api.DefaultDataDir}
+	} else if setup.Misfit != "" {
+		c.fault("correct that setting, or the machine, before mcnd next starts", "%s", setup.Misfit)
 	}
 	c.otherwise("valid; the data folder is %s", setup.DataDir)
 	checkKernel(c.of("kernel"), root, pid != 0)
@@ -139,6 +141,7 @@ func checkDaemon(ctx context.Context, c *chart, p Patient, setup service.Setup, 
 		farm := reach(ctx, c, p, setup.DataDir)
 		if farm != nil {
 			farm.checkDaemon(ctx, c, setup.Release)
+			farm.checkRanges(c, setup)
 			c.otherwise("%s is ready, as process %d", farm.report.ReportedBy, pid)
 		}
 		return farm

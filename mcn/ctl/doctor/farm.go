@@ -30,6 +30,7 @@ type farm struct {
 	api     *client.Client
 	report  api.Report
 	spec    api.FarmSpec
+	status  api.FarmStatus
 	members []*api.Member
 	local   *service.Setup
 }
@@ -45,7 +46,7 @@ func reach(ctx context.Context, c *chart, p Patient, dataDir string) *farm {
 	if err == nil {
 		err = f.api.Get(ctx, client.PathOf[*api.Farm]("", api.FarmName), &object)
 	}
-	if f.spec = object.Spec; err == nil {
+	if f.spec, f.status = object.Spec, object.Status; err == nil {
 		f.members, err = client.List[*api.Member](ctx, f.api, "", nil)
 	}
 	if err != nil {
@@ -65,6 +66,16 @@ func (f *farm) checkDaemon(ctx context.Context, c *chart, installed string) {
 	if f.api.Get(ctx, "/version", &running) == nil && !strings.HasSuffix(running.GitVersion, installed) {
 		c.warn("run `systemctl restart mcnd`; pods keep running", "%s is running, and %s is installed", running.GitVersion, installed)
 	}
+}
+
+func (f *farm) checkRanges(c *chart, setup service.Setup) {
+	compare := func(key string, set netip.Prefix, founded string) {
+		if set.IsValid() && set.String() != founded {
+			c.fault("take "+key+" out of the settings", "it will not start again with %s %s: the farm was founded with %s, which cannot change", key, set, founded)
+		}
+	}
+	compare("podCIDR", setup.PodCIDR, f.status.PodCIDR)
+	compare("serviceCIDR", setup.ServiceCIDR, f.status.ServiceCIDR)
 }
 
 func (f *farm) examine(ctx context.Context, c *chart) {
