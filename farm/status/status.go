@@ -90,7 +90,8 @@ func describeNode(r state.Reader, node *weights.Node, member *api.Member) api.No
 		n.Message = n.Keeps
 	}
 	if n.Keeps == "" && n.Health == api.HealthDraining && !slices.ContainsFunc(node.Pods, func(pod *weights.Pod) bool { return !pod.Daemon() }) {
-		n.Keeps = claims.Unreleased(r, member.Name)
+		n.Keeps = cmp.Or(claims.Unreleased(r, member.Name), uncopiedImage(r, member))
+		n.Message = cmp.Or(n.Message, n.Keeps)
 	}
 	if n.Health == api.HealthNotReady || (n.Health == api.HealthLost && n.Message == "") {
 		n.Message = lookup.NodeReadiness(node.Node).Message
@@ -102,6 +103,20 @@ func describeNode(r state.Reader, node *weights.Node, member *api.Member) api.No
 		})
 	}
 	return n
+}
+
+// uncopiedImage says which imported image a member holds and no live member that stays does, or is empty.
+func uncopiedImage(r state.Reader, member *api.Member) string {
+	staying := slices.DeleteFunc(lookup.LiveMembers(r), func(m *api.Member) bool {
+		return lookup.NodeDraining(state.Get[*corev1.Node](r, "", m.Spec.NodeName))
+	})
+	for _, image := range state.List[*api.Image](r, "") {
+		holds := func(m *api.Member) bool { return slices.Contains(image.Status.Holders, m.Name) }
+		if holds(member) && !slices.ContainsFunc(staying, holds) {
+			return "it holds the imported image " + image.Spec.Reference + ", which no MCN that stays has copied yet"
+		}
+	}
+	return ""
 }
 
 func workloadName(pod *weights.Pod) string {

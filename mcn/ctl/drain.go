@@ -121,7 +121,7 @@ func (a *app) leftOn(ctx context.Context, name string) (string, error) {
 	if !lookup.NodeDraining(&node) {
 		return "", fmt.Errorf("the drain of %s was undone", name)
 	}
-	// The pods are read first, as the report names a cloud disk only once they have gone.
+	// The pods are read first, as the report names a cloud disk or an image only once they have gone.
 	pods, err := client.List[*corev1.Pod](ctx, a.farm, "", map[string][]string{"fieldSelector": {"spec.nodeName=" + name}})
 	if err != nil {
 		return "", err

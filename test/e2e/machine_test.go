@@ -204,6 +204,10 @@ func TestTheDoctorFindsFaultsAndAStoppedDaemonIsWaitedFor(t *testing.T) {
 	}
 	finds(h)
 
+	h.WriteFile(t, "/etc/mcn/config.yaml", "advertise: "+other.IP+"\npodCIDR: 10.80.0.0/14\n", 0o644)
+	finds(h, "settings: --advertise: no interface of this host has the address "+other.IP, "mcnd: it will not start again with podCIDR 10.80.0.0/14")
+	harness.Must(t, os.Remove(h.Machine.Path("/etc/mcn/config.yaml")))
+
 	other.Run(t, "nft", "add table inet wall; add chain inet wall in { type filter hook input priority -10; }; add rule inet wall in udp dport 4789 drop")
 	c.Mcnctl(t, "farm", "set", "balancer.name=absent")
 	finds(h, "peers: pod traffic does not reach h2 Fix: allow UDP 4789", "balancer: /usr/lib/mcn/backends/mcn-absent does not exist", "balancer: The balancer is failing")
@@ -221,4 +225,20 @@ func TestTheDoctorFindsFaultsAndAStoppedDaemonIsWaitedFor(t *testing.T) {
 	// With the power off, only the notice tells this MCN from a lost one.
 	other.PowerCut(t)
 	finds(h, "h2 is not ready: mcnd was stopped cleanly", "TCP port 7946", "TCP port 7947")
+}
+
+func TestLeavingWaitsForAnImportedImageToBeCopied(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFarm(t, 2)
+	h, c := f.Hosts[1], f.API(t)
+	// An MCN that drains takes no copy.
+	c.Mcnctl(t, "drain", "h1")
+	h.Run(t, "mcnctl", "image", "import", printingArchive(t, "rare:1", "rare"))
+	machineRefuses(t, h, "rare:1, which no MCN that stays has copied yet", "mcnctl", "leave", "--timeout", "500ms")
+	if spec := c.Kubectl(t, "get", "node", "h2", "-o", "jsonpath={.spec.taints}{.spec.unschedulable}"); spec != "" {
+		t.Errorf("after giving up, the Node has %s", spec)
+	}
+	c.Mcnctl(t, "drain", "h1", "--undo")
+	h.Run(t, "mcnctl", "leave")
+	awaitImageHolders(t, c, "h1")
 }
