@@ -51,7 +51,7 @@ func TestDamagedHistoryIsNamedAndTheAppliedStateGoesOn(t *testing.T) {
 			if !named || filepath.Base(damage.Path) != c.file || !damage.InLog() {
 				t.Fatalf("the error is %v", err)
 			}
-			check(t, errors.Join(os.RemoveAll(damage.Path), Reseed(m.dir, "a", nil)))
+			check(t, errors.Join(os.RemoveAll(damage.Path), Reseed(m.dir, "a", 0, nil)))
 			if m = start(t, m.others, "a", m.dir, false); m.read(t, "x")+m.read(t, "y") != "12" {
 				t.Errorf("the ledger has %v", m.values)
 			}

@@ -22,6 +22,8 @@ import (
 
 const (
 	heartbeatTimeout = time.Second
+	// never is a timeout that does not come, and that raft can still double.
+	never = 100 * 365 * 24 * time.Hour
 	// maxEntry bounds one transaction.
 	maxEntry = 64 << 20
 
@@ -48,6 +50,8 @@ type Config struct {
 	DiskFault func(error)
 	// Hold, unless it is nil, keeps this member from acting as the leader until it is closed. Elections go on meanwhile.
 	Hold <-chan struct{}
+	// Frozen keeps this member from calling an election, so that a ledger whose members are all frozen stays as it is.
+	Frozen bool
 }
 
 // Ledger is one member's copy, and its way to the leader.
@@ -103,6 +107,9 @@ func Open(config Config) (_ *Ledger, err error) {
 	l.fsm.wrote(releaseEvery)
 	l.running.Go(func() { l.followLeadership(config.Hold) })
 	l.running.Go(l.announceCommits)
+	if config.Frozen {
+		return l, nil
+	}
 	return l, l.electIfAlone()
 }
 
@@ -128,6 +135,9 @@ func (l *Ledger) startRaft(config Config) (err error) {
 	settings.LocalID, settings.Logger, settings.NoLegacyTelemetry = raft.ServerID(l.id), logger, true
 	// The extra millisecond is for electIfAlone to take away.
 	settings.HeartbeatTimeout, settings.ElectionTimeout = heartbeatTimeout+time.Millisecond, heartbeatTimeout+time.Millisecond
+	if config.Frozen {
+		settings.HeartbeatTimeout, settings.ElectionTimeout = never, never
+	}
 	settings.LeaderLeaseTimeout = heartbeatTimeout * 9 / 10
 	// This timer is also the idle chatter. See announceCommits.
 	settings.CommitTimeout = time.Second

@@ -14,12 +14,16 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/journal"
 )
 
-// RevisionGap is skipped by a reseed, so that the revision of a lost write never comes to mean another.
-const RevisionGap = 1 << 20
+const (
+	// RevisionGap is skipped by a reseed, so that the revision of a lost write never comes to mean another.
+	RevisionGap = 1 << 20
+	// epochRevisions keeps an epoch's revisions above those of each earlier one, even of one that its copy never saw.
+	epochRevisions = 1 << 32
+)
 
-// Reseed makes a closed ledger the first copy of a new one, whose only voter is the member. Its content is
+// Reseed makes a closed ledger the first copy of an epoch's, whose only voter is the member. Its content is
 // the export if there is one, and otherwise all that the folder holds, committed or not. It may be repeated.
-func Reseed(dir, memberID string, export io.Reader) (err error) {
+func Reseed(dir, memberID string, epoch uint64, export io.Reader) (err error) {
 	if export != nil {
 		err = os.RemoveAll(dir)
 	}
@@ -38,7 +42,7 @@ func Reseed(dir, memberID string, export io.Reader) (err error) {
 		err = f.replay(dir)
 	}
 	if err == nil {
-		err = f.seed(dir, memberID)
+		err = f.seed(dir, memberID, epoch)
 	}
 	if err != nil {
 		return fmt.Errorf("form the ledger again in %s: %w", dir, err)
@@ -92,7 +96,7 @@ func (f *fsm) replay(dir string) error {
 }
 
 // seed replaces raft's files with one snapshot of the applied state and an empty log.
-func (f *fsm) seed(dir, memberID string) error {
+func (f *fsm) seed(dir, memberID string, epoch uint64) error {
 	if err := errors.Join(os.RemoveAll(filepath.Join(dir, logFile)), os.RemoveAll(filepath.Join(dir, snapshotsFolder))); err != nil {
 		return err
 	}
@@ -100,7 +104,8 @@ func (f *fsm) seed(dir, memberID string) error {
 	err := f.db.Update(func(tx *bbolt.Tx) error {
 		state := appliedIn(tx)
 		index = state.index() + 1
-		return errors.Join(state.meta.Put(indexKey, numberBytes(index)), state.meta.Put(revisionKey, numberBytes(state.revision()+RevisionGap)))
+		revision := max(state.revision()+RevisionGap, epoch*epochRevisions)
+		return errors.Join(state.meta.Put(indexKey, numberBytes(index)), state.meta.Put(revisionKey, numberBytes(revision)))
 	})
 	if err != nil {
 		return err

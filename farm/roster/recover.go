@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/micro-cloud-node/mcn/farm/gossip"
 	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -35,11 +36,35 @@ func (r *Roster) registerRecovery(farm *http.ServeMux) {
 // position is a member's answer to a census.
 type position struct {
 	ledger.Status
+	// Origin is the epoch of a stranded member's copy. Terms start again in each epoch.
+	Origin trust.Epoch `json:"origin,omitzero"`
 	// Applicants has how long ago each launched machine last asked this member to admit it.
 	Applicants map[string]time.Duration `json:"applicants,omitempty"`
 }
 
-func (r *Roster) position() position { return position{r.Ledger.Status(), r.applicants.ages()} }
+func (r *Roster) position() position {
+	p := position{Status: r.Ledger.Status(), Applicants: r.applicants.ages()}
+	if identity := r.Keyring.Identity(); identity.Farm.Epoch.IsStranded() && p.Index > 0 {
+		p.Origin = identity.FormerEpoch
+	}
+	return p
+}
+
+// newestFirst orders copies as raft does, as a longer log of an earlier term may lack an acknowledged write.
+func newestFirst(p, q position) int {
+	return cmp.Or(q.Origin.Compare(p.Origin), cmp.Compare(q.Term, p.Term), cmp.Compare(q.Index, p.Index))
+}
+
+// hearsNewcomer reports whether a member of the epoch runs that this copy does not list. Its own copy
+// is the newer, unless it was removed, which it learns within seconds.
+func hearsNewcomer(epoch trust.Epoch, alive map[string]gossip.Health, view state.Reader) bool {
+	for id, health := range alive {
+		if health.Epoch == epoch && health.HasLedger && state.Get[*api.Member](view, "", id) == nil {
+			return true
+		}
+	}
+	return false
+}
 
 // census is the members that answer, the one with the newest copy of the ledger first, and those that do not.
 type census struct {
@@ -51,7 +76,7 @@ type census struct {
 // takeCensus fails unless the farm really has lost its majority.
 func (r *Roster) takeCensus(ctx context.Context) (c census, err error) {
 	alive, _ := r.Gossip.Watch()
-	servers, positions := r.Ledger.Servers(), map[string]ledger.Status{}
+	epoch, servers, positions := r.Keyring.Identity().Farm.Epoch, r.Ledger.Servers(), map[string]position{}
 	c.applied = map[string]time.Time{}
 	for _, member := range state.List[*api.Member](r.Store.View(), "") {
 		asked, answer := time.Now(), r.position()
@@ -69,7 +94,7 @@ func (r *Roster) takeCensus(ctx context.Context) (c census, err error) {
 		if answer.Leader != "" {
 			return c, refusal(http.StatusConflict, "the farm has a leader, so there is nothing to recover")
 		}
-		c.present, positions[member.Name] = append(c.present, member), answer.Status
+		c.present, positions[member.Name] = append(c.present, member), answer
 		for machine, age := range answer.Applicants {
 			if at := asked.Add(-age); at.After(c.applied[machine]) {
 				c.applied[machine] = at
@@ -78,6 +103,9 @@ func (r *Roster) takeCensus(ctx context.Context) (c census, err error) {
 	}
 	if len(c.present) == 0 {
 		return c, refusal(http.StatusConflict, "this MCN's copy of the ledger does not list it, so run the command on another")
+	}
+	if hearsNewcomer(epoch, alive, r.Store.View()) {
+		return c, refusal(http.StatusConflict, "an MCN is running that joined after this one's copy of the ledger ends, so run the command on the survivor that joined last")
 	}
 	voters, able := 0, 0
 	for id, votes := range servers {
@@ -88,12 +116,11 @@ func (r *Roster) takeCensus(ctx context.Context) (c census, err error) {
 			able++
 		}
 	}
-	if 2*able > voters {
+	if 2*able > voters && !epoch.IsStranded() {
 		return c, refusal(http.StatusConflict, "%d of the %d voters answer, so they can elect a leader by themselves", able, voters)
 	}
 	slices.SortFunc(c.present, func(a, b *api.Member) int {
-		p, q := positions[a.Name], positions[b.Name]
-		return cmp.Or(cmp.Compare(q.Term, p.Term), cmp.Compare(q.Index, p.Index), cmp.Compare(a.Spec.Order, b.Spec.Order))
+		return cmp.Or(newestFirst(positions[a.Name], positions[b.Name]), cmp.Compare(a.Spec.Order, b.Spec.Order))
 	})
 	return c, nil
 }
@@ -127,7 +154,14 @@ func (r *Roster) beginEpoch(ctx context.Context, _ string, _ struct{}) (api.Reco
 }
 
 func (r *Roster) enterEpoch(epoch trust.Epoch, stage trust.Stage) error {
-	if err := r.Keyring.Update(func(i *trust.Identity) { i.Farm.Epoch, i.Stage = epoch, stage }); err != nil {
+	err := r.Keyring.Update(func(i *trust.Identity) {
+		// These two stages keep the present copy, and the others give it up or begin an epoch from it.
+		if (stage == trust.StageSuperseded || stage == trust.StageMember) && !i.Farm.Epoch.IsStranded() {
+			i.FormerEpoch = i.Farm.Epoch
+		}
+		i.Farm.Epoch, i.Stage = epoch, stage
+	})
+	if err != nil {
 		return fmt.Errorf("enter epoch %d: %w", epoch.Number, err)
 	}
 	r.Restart()

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/micro-cloud-node/mcn/farm/gossip"
+	"github.com/micro-cloud-node/mcn/farm/ledger"
 	"github.com/micro-cloud-node/mcn/farm/trust"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/store/storetest"
@@ -75,6 +76,40 @@ func TestAStrandedMemberFollowsOnlyOneThatHasTheLedger(t *testing.T) {
 		}
 		if hasSource(own, alive) {
 			t.Errorf("%s: a former voter that has heard of the stranded members would wait for ever", c.why)
+		}
+	}
+}
+
+func TestWhichCopyIsTheNewest(t *testing.T) {
+	at := func(epoch, term, index uint64) position {
+		return position{Origin: trust.Epoch{Number: epoch}, Status: ledger.Status{Term: term, Index: index}}
+	}
+	for why, pair := range map[string][2]position{
+		"it is longer":                           {at(0, 2, 11), at(0, 2, 10)},
+		"the other ends in a deposed leader's":   {at(0, 3, 10), at(0, 2, 50)},
+		"the other is from before some recovery": {at(1, 1, 10), at(0, 7, 50)},
+	} {
+		if newestFirst(pair[0], pair[1]) >= 0 || newestFirst(pair[1], pair[0]) <= 0 {
+			t.Errorf("%v does not come first, though %s", pair[0], why)
+		}
+	}
+}
+
+func TestACopyThatLacksARunningMemberIsTooOldToRecoverFrom(t *testing.T) {
+	s, _ := storetest.New(t, &api.Member{ObjectMeta: metav1.ObjectMeta{Name: "listed"}})
+	own := trust.Epoch{Number: 1, Founder: "first"}
+	for _, c := range []struct {
+		why, speaker string
+		heard        gossip.Health
+		tooOld       bool
+	}{
+		{"it joined since", "newcomer", gossip.Health{Epoch: own, HasLedger: true}, true},
+		{"the census asks it", "listed", gossip.Health{Epoch: own, HasLedger: true}, false},
+		{"it was never sent a copy", "newcomer", gossip.Health{Epoch: own}, false},
+		{"it is of an earlier epoch", "newcomer", gossip.Health{HasLedger: true}, false},
+	} {
+		if got := hearsNewcomer(own, map[string]gossip.Health{c.speaker: c.heard}, s.View()); got != c.tooOld {
+			t.Errorf("%s: the copy is too old: %t", c.why, got)
 		}
 	}
 }

@@ -77,6 +77,11 @@ func (r *Roster) FallBackIfStranded(ctx context.Context) error {
 			return nil
 		case <-changed:
 		case <-stranded:
+			if r.Ledger.Status().Revision > 0 {
+				// An epoch's log begins with a snapshot, so whatever has been applied is newer than the earlier copy.
+				r.Log.Warn("no MCN is left to send the recovered ledger, so this one keeps as much as it was sent", "epoch", own.Number)
+				return r.enterEpoch(own.Stranded(), trust.StageMember)
+			}
 			r.Log.Warn("no MCN is left to send the recovered ledger, so this one goes back to its earlier copy", "epoch", own.Number)
 			return r.enterEpoch(own.Stranded(), trust.StageStranded)
 		}
@@ -86,7 +91,7 @@ func (r *Roster) FallBackIfStranded(ctx context.Context) error {
 // hasSource reports whether a member is alive that has an epoch's ledger. Stranded members have none to send.
 func hasSource(epoch trust.Epoch, alive map[string]gossip.Health) bool {
 	for _, health := range alive {
-		if health.HasLedger && health.Epoch == epoch && epoch != epoch.Stranded() {
+		if health.HasLedger && health.Epoch == epoch && !epoch.IsStranded() {
 			return true
 		}
 	}

@@ -72,7 +72,13 @@ type Epoch struct {
 // leader. It gives way to this one, and a recovery from it comes after this one.
 func (e Epoch) Stranded() Epoch { return Epoch{Number: e.Number} }
 
+// IsStranded reports whether this is such an epoch. The first has no founder either.
+func (e Epoch) IsStranded() bool { return e.Number > 0 && e.Founder == "" }
+
 // After reports whether members of the other epoch must give way to this one.
-func (e Epoch) After(other Epoch) bool {
-	return cmp.Or(cmp.Compare(e.Number, other.Number), cmp.Compare(e.Founder, other.Founder)) > 0
+func (e Epoch) After(other Epoch) bool { return e.Compare(other) > 0 }
+
+// Compare orders epochs, the earliest first.
+func (e Epoch) Compare(other Epoch) int {
+	return cmp.Or(cmp.Compare(e.Number, other.Number), cmp.Compare(e.Founder, other.Founder))
 }

@@ -22,7 +22,7 @@ const (
 	StageStandingDown Stage = "standing-down"
 	// StageSuperseded is StageStandingDown for a whole copy of an earlier epoch, which is kept until the other has come.
 	StageSuperseded Stage = "superseded"
-	// StageStranded goes back to that copy at its next start, with no voter, as no member is left to send the other.
+	// StageStranded goes back to that copy at its next start, with no elections, as no member is left to send the other.
 	StageStranded Stage = "stranded"
 )
 
@@ -32,6 +32,8 @@ type Identity struct {
 	Stage    Stage  `json:"stage"`
 	Farm     Farm   `json:"farm"`
 	MemberID string `json:"memberID"`
+	// FormerEpoch is that of the copy that a stranded member runs on, or that a superseded one would go back to.
+	FormerEpoch Epoch `json:"formerEpoch,omitzero"`
 	// NodeName and PodCIDR are the Member's, kept so that a removed MCN can still undo what it ran.
 	NodeName string       `json:"nodeName,omitempty"`
 	PodCIDR  netip.Prefix `json:"podCIDR,omitzero"`

@@ -37,6 +37,8 @@ func (n *node) openLedger() error {
 	mayLead := sync.OnceFunc(func() { close(hold) })
 	n.ledger, err = ledger.Open(ledger.Config{
 		Dir: n.ledgerDir(), MemberID: n.id, Found: identity.Stage == trust.StageFounding, Network: network, Replica: replica, Log: n.log, Hold: hold,
+		// Stranded voters must not elect a leader, whose writes would be dropped if the recovered farm came back.
+		Frozen: identity.Farm.Epoch.IsStranded(),
 		DiskFault: func(fault error) {
 			if disk(fault); fault != nil {
 				n.log.Error(fault.Error())

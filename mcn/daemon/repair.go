@@ -55,9 +55,6 @@ func (n *node) setStage(stage trust.Stage) error {
 	return n.keyring.Update(func(i *trust.Identity) { i.Stage = stage })
 }
 
-// noVoter is the ID of no member.
-const noVoter = "nobody"
-
 // formerLedgerDir has this member's copy of an earlier epoch, while it waits for that of a recovery.
 func (n *node) formerLedgerDir() string { return n.ledgerDir() + ".former" }
 
@@ -72,10 +69,10 @@ func (n *node) prepareLedger() error {
 	switch identity.Stage {
 	case trust.StageRestoring:
 		return n.readBackup(func(_ backup.Header, export io.Reader) error {
-			return ledger.Reseed(n.ledgerDir(), identity.MemberID, export)
+			return ledger.Reseed(n.ledgerDir(), identity.MemberID, identity.Farm.Epoch.Number, export)
 		})
 	case trust.StageRecovering:
-		if err := ledger.Reseed(n.ledgerDir(), identity.MemberID, nil); err != nil {
+		if err := ledger.Reseed(n.ledgerDir(), identity.MemberID, identity.Farm.Epoch.Number, nil); err != nil {
 			return err
 		}
 		return n.setStage(trust.StageMember)
@@ -91,10 +88,6 @@ func (n *node) prepareLedger() error {
 		return n.setStage(trust.StageJoining)
 	case trust.StageStranded:
 		if err := replace(n.ledgerDir(), n.formerLedgerDir()); err != nil {
-			return err
-		}
-		// The former voters must not elect a leader, whose writes would be dropped if the recovered farm came back.
-		if err := ledger.Reseed(n.ledgerDir(), noVoter, nil); err != nil {
 			return err
 		}
 		return n.setStage(trust.StageMember)

@@ -9,52 +9,62 @@ import (
 	"github.com/micro-cloud-node/mcn/test/harness"
 )
 
+const logStandsDown, logStranded = "the farm was recovered without this MCN", "no MCN is left to send the recovered ledger"
+
+func strandedRecover(t *testing.T, h *harness.Host) {
+	t.Helper()
+	harness.Eventually(t, "a recovery on "+h.Name, func() error {
+		_, err := h.Try("mcnctl", "farm", "recover")
+		return err
+	})
+	survivalWrites(t, h, "before")
+}
+
+// strandedMute keeps an MCN from calling the others, and so a leader from sending its ledger.
+func strandedMute(t *testing.T, h *harness.Host) {
+	t.Helper()
+	h.Run(t, "nft", fmt.Sprintf("add table ip mute { chain out { type filter hook output priority 0; tcp dport %d drop; }; }", api.PeerPort))
+}
+
+func strandedAwaitLog(t *testing.T, hosts []*harness.Host, text string, times int) {
+	t.Helper()
+	for _, h := range hosts {
+		harness.Eventually(t, h.Name+" to say that "+text, func() error {
+			said := strings.Count(h.ReadFile(t, "/var/log/mcnd.log"), text)
+			return harness.Expect(said == times, "it has said so %d times", said)
+		})
+	}
+}
+
 // Two MCNs give up their copies for that of a recovery, whose leader dies before it has sent it.
 func TestLongSurvivalOfARecoveredLeadersEarlyDeath(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFarm(t, 3)
 	leader, survivors := f.Hosts[0], f.Hosts[1:]
 	leader.API(t).Kubectl(t, "create", "configmap", "before")
-	recoverOn := func(h *harness.Host) {
-		harness.Eventually(t, "a recovery on "+h.Name, func() error {
-			_, err := h.Try("mcnctl", "farm", "recover")
-			return err
-		})
-		survivalWrites(t, h, "before")
-	}
-	awaitLog := func(text string, times int) {
-		for _, h := range survivors {
-			harness.Eventually(t, h.Name+" to say that "+text, func() error {
-				said := strings.Count(h.ReadFile(t, "/var/log/mcnd.log"), text)
-				return harness.Expect(said == times, "it has said so %d times", said)
-			})
-		}
-	}
-	const standsDown, stranded = "the farm was recovered without this MCN", "no MCN is left to send the recovered ledger"
 	for _, h := range survivors {
 		h.Run(t, "mcnctl", "get", "configmap", "before")
 	}
 	for _, h := range survivors {
 		h.Kill(t)
 	}
-	recoverOn(leader)
-	mute := fmt.Sprintf("add table ip mute { chain out { type filter hook output priority 0; tcp dport %d drop; }; }", api.PeerPort)
-	leader.Run(t, "nft", mute)
+	strandedRecover(t, leader)
+	strandedMute(t, leader)
 	for _, h := range survivors {
 		h.Restart(t)
 	}
-	awaitLog(standsDown, 1)
+	strandedAwaitLog(t, survivors, logStandsDown, 1)
 	leader.Kill(t)
-	awaitLog(stranded, 1)
+	strandedAwaitLog(t, survivors, logStranded, 1)
 
 	t.Log("they follow that leader again if it returns")
 	leader.Restart(t)
-	awaitLog(standsDown, 2)
+	strandedAwaitLog(t, survivors, logStandsDown, 2)
 	leader.Kill(t)
-	awaitLog(stranded, 2)
+	strandedAwaitLog(t, survivors, logStranded, 2)
 
 	t.Log("and otherwise can be recovered, after which it follows them")
-	recoverOn(survivors[0])
+	strandedRecover(t, survivors[0])
 	survivors[0].API(t).Kubectl(t, "create", "namespace", "after")
 	leader.Run(t, "nft", "delete table ip mute")
 	leader.Restart(t)
@@ -62,4 +72,58 @@ func TestLongSurvivalOfARecoveredLeadersEarlyDeath(t *testing.T) {
 		h.AwaitReady(t)
 		h.Run(t, "mcnctl", "get", "namespace", "after")
 	}
+}
+
+// One of the two was off when the other joined, and must neither take it for removed nor be recovered from.
+func TestLongSurvivalOfStrandedCopiesOfDifferentAges(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFarm(t, 3)
+	leader, gone, stale := f.Hosts[0], f.Hosts[1], f.Hosts[2]
+	farmAwaitVoters(t, leader.API(t), 3)
+	stale.Kill(t)
+	newcomer := f.Grow(t, 1)[0]
+	newcomer.API(t).Kubectl(t, "create", "configmap", "before")
+	gone.Kill(t)
+	newcomer.Kill(t)
+	strandedRecover(t, leader)
+	strandedMute(t, leader)
+	survivors := []*harness.Host{stale, newcomer}
+	for _, h := range survivors {
+		h.Restart(t)
+	}
+	strandedAwaitLog(t, survivors, logStandsDown, 1)
+	leader.Kill(t)
+	strandedAwaitLog(t, survivors, logStranded, 1)
+
+	for _, h := range survivors {
+		harness.Eventually(t, h.Name+" to answer", func() error {
+			_, err := h.Try("mcnctl", "get", "nodes")
+			return err
+		})
+	}
+	// A write waits for a leader, and meanwhile each member asks the other whether it is still listed.
+	machineRefuses(t, stale, "no leading MCN", "mcnctl", "token", "create")
+	machineRefuses(t, stale, "the survivor that joined last", "mcnctl", "farm", "recover")
+	strandedRecover(t, newcomer)
+	survivalWrites(t, stale, "before")
+}
+
+// It cannot call the leader, so it never learns that it has caught up.
+func TestLongSurvivalOfAStrandedMemberThatWasSentTheLedger(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFarm(t, 3)
+	leader, survivor := f.Hosts[0], f.Hosts[1:2]
+	farmAwaitVoters(t, leader.API(t), 3)
+	leader.API(t).Kubectl(t, "create", "configmap", "before")
+	f.Hosts[1].Kill(t)
+	f.Hosts[2].Kill(t)
+	strandedRecover(t, leader)
+	leader.API(t).Kubectl(t, "create", "configmap", "after")
+	strandedMute(t, survivor[0])
+	survivor[0].Restart(t)
+	strandedAwaitLog(t, survivor, "still waiting for the ledger", 1)
+	leader.Kill(t)
+	strandedAwaitLog(t, survivor, logStranded, 1)
+	strandedRecover(t, survivor[0])
+	survivalWrites(t, survivor[0], "after")
 }
