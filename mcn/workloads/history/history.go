@@ -49,8 +49,6 @@ func Record(d *state.Draft, owner state.Object, revisions []*appsv1.ControllerRe
 			return h, nil
 		}
 	}
-	annotations := control.With(owner.GetAnnotations(), annotationMatches, mark)
-	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	for _, revision := range slices.Backward(revisions) {
 		if stored, err := Template(revision); err != nil || !equality.Semantic.DeepEqual(stored, template) {
 			continue
@@ -60,10 +58,13 @@ func Record(d *state.Draft, owner state.Object, revisions []*appsv1.ControllerRe
 		if !isLatest {
 			h.Latest.Revision, reason = next, fmt.Sprintf("becomes revision %d", next)
 		}
-		h.Latest.Annotations = annotations
+		// A revision keeps its own cause of change. After an undo, the owner's is that of the revision that was undone.
+		h.Latest.Annotations = control.With(revision.Annotations, annotationMatches, mark)
 		d.Put(h.Latest, reason)
 		return h, nil
 	}
+	annotations := control.With(owner.GetAnnotations(), annotationMatches, mark)
+	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	return h, h.create(template, next, annotations)
 }
 
