@@ -151,7 +151,7 @@ func (f *fleet) roll() {
 	}
 	for _, p := range posts {
 		switch {
-		case p.outdated == nil || lookup.NodeLost(p.node):
+		case p.outdated == nil:
 		case !lookup.PodReady(p.outdated):
 			f.retire(p)
 		case p.latest != nil:
@@ -175,7 +175,7 @@ func (f *fleet) available(pod *corev1.Pod) bool {
 }
 
 func (f *fleet) create(p *post, overflow string) {
-	if !p.wanted || lookup.NodeLost(p.node) || f.failure != nil || !control.Rested(f.d, p.finished) || control.Spent(f.d) {
+	if !p.wanted || f.failure != nil || !control.Rested(f.d, p.finished) || control.Spent(f.d) {
 		return
 	}
 	pod := control.NewPod(f.d, f.set, &f.set.Spec.Template, overflow)

@@ -27,7 +27,8 @@ func belongs(set *appsv1.DaemonSet, node *corev1.Node) (selected, wanted bool) {
 	if (spec.NodeName != "" && spec.NodeName != node.Name) || !weights.Selects(spec, node) {
 		return false, false
 	}
-	if weights.AuxiliaryNode(node) && !weights.AuxiliaryPod(set.Namespace, set.Spec.Template.Annotations) {
+	// A lost MCN may never return, and no rollout is to wait for it.
+	if lookup.NodeLost(node) || (weights.AuxiliaryNode(node) && !weights.AuxiliaryPod(set.Namespace, set.Spec.Template.Annotations)) {
 		return true, false
 	}
 	if len(node.Spec.Taints) == 0 {
