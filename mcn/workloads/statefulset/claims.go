@@ -13,15 +13,21 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
 )
 
-// mountClaims gives a new pod its volumes, and creates the claims that it lacks.
-// The pod is not ready to be made while a claim of its name is on its way out.
-func (g *group) mountClaims(pod *corev1.Pod) (ready bool, err error) {
+// mountClaims gives a new pod its volumes.
+func (g *group) mountClaims(pod *corev1.Pod) {
 	for _, template := range g.set.Spec.VolumeClaimTemplates {
 		name := template.Name + "-" + pod.Name
 		others := slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == template.Name })
 		pod.Spec.Volumes = append(others, corev1.Volume{
 			Name: template.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}},
 		})
+	}
+}
+
+// createClaims creates the claims that a pod lacks. They are not ready while one is on its way out.
+func (g *group) createClaims(pod *corev1.Pod) (ready bool, err error) {
+	for _, template := range g.set.Spec.VolumeClaimTemplates {
+		name := template.Name + "-" + pod.Name
 		if claim := state.Get[*corev1.PersistentVolumeClaim](g.d, pod.Namespace, name); claim != nil {
 			if claim.DeletionTimestamp != nil || slices.ContainsFunc(claim.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.Kind == "Pod" && ref.Name == pod.Name }) {
 				return false, nil

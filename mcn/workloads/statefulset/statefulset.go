@@ -22,6 +22,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/disruption"
 	"github.com/micro-cloud-node/mcn/mcn/workloads/history"
+	"github.com/micro-cloud-node/mcn/weights"
 )
 
 // shortestLife slows the replacing of pods that fail at once.
@@ -138,12 +139,17 @@ func (g *group) highestFirst() []*corev1.Pod {
 func (g *group) fill() (settled bool, err error) {
 	room := control.Room(slices.Collect(maps.Values(g.pods)))
 	for ordinal := g.first; ordinal < g.end; ordinal++ {
-		if g.pods[ordinal] == nil {
+		if pod := g.pods[ordinal]; pod == nil {
 			if room--; room < 0 || control.Spent(g.d) {
 				return false, nil
 			}
 			if err := g.create(ordinal); err != nil {
 				return false, fmt.Errorf("create Pod %s-%d: %w", g.set.Name, ordinal, err)
+			}
+		} else if weights.Waits(pod) && !control.Spent(g.d) {
+			// Only a pod that has an MCN keeps its claims from being deleted.
+			if _, err := g.createClaims(pod); err != nil {
+				return false, fmt.Errorf("create the claims of Pod %s: %w", pod.Name, err)
 			}
 		}
 		if g.ordered() && !g.healthy(g.pods[ordinal]) {
@@ -228,7 +234,8 @@ func (g *group) create(ordinal int) error {
 	pod.Labels = control.With(pod.Labels, appsv1.StatefulSetRevisionLabel, revision.Name)
 	pod.Labels[appsv1.StatefulSetPodNameLabel], pod.Labels[appsv1.PodIndexLabel] = pod.Name, strconv.Itoa(ordinal)
 	pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, g.set.Spec.ServiceName
-	if ready, err := g.mountClaims(pod); !ready {
+	g.mountClaims(pod)
+	if ready, err := g.createClaims(pod); !ready {
 		return err
 	}
 	if err := control.CreatePod(g.d, pod, fmt.Sprintf("revision %d", revision.Revision)); err != nil {
