@@ -176,6 +176,22 @@ func (n Nodes) AnyDraining() bool {
 	return false
 }
 
+// Disrupt deletes a pod through no fault of its own. The condition that it gets, with cause as its reason, tells a Job's failure policy so.
+func Disrupt(d *state.Draft, pod *corev1.Pod, cause, reason string) {
+	if pod = state.Get[*corev1.Pod](d, pod.Namespace, pod.Name); pod == nil {
+		return
+	}
+	if lookup.PodActive(pod) {
+		pod = state.Edit(pod)
+		others := slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+		pod.Status.Conditions = append(others, corev1.PodCondition{
+			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: Now(d), Reason: cause, Message: reason,
+		})
+		d.Put(pod, ReasonStatus)
+	}
+	Delete(d, pod, reason)
+}
+
 // Forget deletes a pod without waiting for its MCN to stop it.
 func Forget(d *state.Draft, pod *corev1.Pod, reason string) {
 	DeleteWith(d, pod, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, reason)

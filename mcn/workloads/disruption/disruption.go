@@ -129,6 +129,6 @@ func Move(d *state.Draft, pod *corev1.Pod, reason string) bool {
 		events.WarnOnce(d, pod, "DrainBlocked", "PodDisruptionBudget "+budget.Name+" keeps this pod on "+pod.Spec.NodeName)
 		return false
 	}
-	control.Delete(d, pod, reason)
+	control.Disrupt(d, pod, "MovedByFarm", reason)
 	return true
 }

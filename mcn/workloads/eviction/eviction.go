@@ -109,7 +109,7 @@ func evictForTaints(d *state.Draft, pod *corev1.Pod, node *corev1.Node) {
 	for i := range node.Spec.Taints {
 		if taint := &node.Spec.Taints[i]; evicts(*taint) && !tolerated(d, pod, taint) {
 			events.Normal(d, pod, "TaintManagerEviction", "Evicted by the taint "+taint.ToString())
-			control.Delete(d, pod, "it does not tolerate "+taint.ToString())
+			control.Disrupt(d, pod, "DeletionByTaintManager", "it does not tolerate "+taint.ToString())
 			return
 		}
 	}
