@@ -89,8 +89,7 @@ func (t *timer) fire() {
 	}
 	due, next := timetable.around(since, t.d.Now)
 	t.d.WakeAt(next)
-	late := spec.StartingDeadlineSeconds != nil && control.Now(t.d).Sub(due) > control.Seconds(*spec.StartingDeadlineSeconds)
-	if due.IsZero() || late || (spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(t.active) > 0) {
+	if due.IsZero() || t.heldBack(due) {
 		return
 	}
 	template, when := &spec.JobTemplate, due.Format(time.RFC3339)
@@ -118,6 +117,19 @@ func (t *timer) fire() {
 	}
 	t.active = append(t.active, run)
 	events.Normal(t.d, t.cron, "SuccessfulCreate", "Created job "+run.Name)
+}
+
+// heldBack reports whether a run that is due may not start, and records why.
+func (t *timer) heldBack(due time.Time) bool {
+	switch spec := &t.cron.Spec; {
+	case spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(t.active) > 0:
+		events.WarnOnce(t.d, t.cron, "JobAlreadyActive", "A run did not start on time, as an earlier Job had not finished and concurrencyPolicy is Forbid")
+	case spec.StartingDeadlineSeconds != nil && control.Now(t.d).Sub(due) > control.Seconds(*spec.StartingDeadlineSeconds):
+		events.WarnOnce(t.d, t.cron, "MissSchedule", "A run was skipped, as it could not start within startingDeadlineSeconds")
+	default:
+		return false
+	}
+	return true
 }
 
 func (t *timer) report() {
