@@ -70,14 +70,20 @@ func awaitTurn(ctx context.Context, s *store.Store, past memories) error {
 	}
 }
 
-// usage is what each container uses, by pod and name.
-type usage map[types.UID]map[string]api.Use
+// usage is the readings by pod.
+type usage map[types.UID]reading
+
+// reading is what each of a pod's containers uses, by name. CPU is the average since a time on its MCN's clock.
+type reading struct {
+	containers map[string]api.Use
+	since      time.Time
+}
 
 func byPod(nodes map[string]api.Usage) usage {
 	used := usage{}
 	for _, node := range nodes {
 		for _, pod := range node.Pods {
-			used[pod.UID] = pod.Containers
+			used[pod.UID] = reading{pod.Containers, node.Time.Add(-node.Window)}
 		}
 	}
 	return used

@@ -56,6 +56,10 @@ func (c *decision) scale() {
 		c.set(autoscalingv2.ScalingActive, false, "ScalingDisabled", "scaling is off while the target has no replicas")
 		return
 	}
+	if rival := c.rival(); rival != "" {
+		c.fault(autoscalingv2.ScalingActive, "AmbiguousSelector", fmt.Errorf("the autoscaler %s has the same target; delete one of the two", rival))
+		return
+	}
 	desired, why := c.desired(spec.Replicas, status.Selector)
 	least, most := lookup.Signalled(c.d, target, ptr.Deref(c.hpa.Spec.MinReplicas, 1), c.hpa.Spec.MaxReplicas)
 	if held := min(max(desired, least), most); held != desired {
@@ -79,7 +83,7 @@ func (c *decision) scale() {
 func (c *decision) target() (*kinds.Kind, state.Object, error) {
 	ref := c.hpa.Spec.ScaleTargetRef
 	for _, kind := range kinds.All() {
-		if kind.Scale == nil || kind.GVK.GroupKind() != schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() {
+		if kind.Scale == nil || kind.GVK.GroupKind() != kindOf(ref) {
 			continue
 		}
 		if entry := c.d.Entry(&kind.Type, c.hpa.Namespace, ref.Name); entry != nil {
@@ -88,6 +92,21 @@ func (c *decision) target() (*kinds.Kind, state.Object, error) {
 		return nil, nil, fmt.Errorf("%s %q not found", kind.GroupResource(), ref.Name)
 	}
 	return nil, nil, fmt.Errorf("kind %q of %q cannot be scaled", ref.Kind, ref.APIVersion)
+}
+
+// rival names another autoscaler of the same target, or is empty. Each would undo what the other does.
+func (c *decision) rival() string {
+	own := c.hpa.Spec.ScaleTargetRef
+	for _, other := range state.List[*autoscalingv2.HorizontalPodAutoscaler](c.d, c.hpa.Namespace) {
+		if ref := other.Spec.ScaleTargetRef; other.UID != c.hpa.UID && ref.Name == own.Name && kindOf(ref) == kindOf(own) {
+			return other.Name
+		}
+	}
+	return ""
+}
+
+func kindOf(ref autoscalingv2.CrossVersionObjectReference) schema.GroupKind {
+	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
 }
 
 func (c *decision) desired(current int32, selector string) (replicas int32, why string) {

@@ -34,6 +34,8 @@ const (
 type bench struct {
 	*scenario.Farm
 	past memories
+	// window is the time that a reading covers.
+	window time.Duration
 }
 
 func newBench(t *testing.T, replicas int, metrics, behavior string) *bench {
@@ -53,7 +55,7 @@ func (b *bench) turn(uses ...int64) int32 {
 	used := usage{}
 	for i, pod := range slices.DeleteFunc(state.List[*corev1.Pod](b.View, ""), func(pod *corev1.Pod) bool { return !lookup.PodActive(pod) }) {
 		if i < len(uses) {
-			used[pod.UID] = map[string]api.Use{"main": {NanoCores: uses[i] * 1e6, MemoryBytes: uses[i] << 20}}
+			used[pod.UID] = reading{map[string]api.Use{"main": {NanoCores: uses[i] * 1e6, MemoryBytes: uses[i] << 20}}, b.Now.Add(-b.window)}
 		}
 	}
 	b.Change(func(d *state.Draft) error {
@@ -104,6 +106,49 @@ func TestPodsThatAreStartingHoldGrowthBack(t *testing.T) {
 	b := newBench(t, 2, halfCPU, "")
 	if first, second := b.turn(100, 100), b.turn(100, 100); first != 4 || second != 4 {
 		t.Errorf("got %d and then %d replicas, want 4 both times", first, second)
+	}
+}
+
+func TestPodsThatOverloadMadeUnreadyStillCount(t *testing.T) {
+	b := newBench(t, 2, halfCPU, "")
+	b.Wait(time.Hour)
+	b.SetPods("unready", lookup.PodActive)
+	if got := b.turn(100, 100); got != 4 {
+		t.Errorf("got %d replicas, want 4", got)
+	}
+}
+
+func TestPodsThatWereNeverReadyDoNotCount(t *testing.T) {
+	b := newBench(t, 2, halfCPU, "")
+	b.SetPods("unready", lookup.PodActive)
+	b.Wait(time.Hour)
+	if got := b.turn(100, 100); got != 2 {
+		t.Errorf("got %d replicas, want 2", got)
+	}
+}
+
+func TestTheCPUSpentOnStartingDoesNotCount(t *testing.T) {
+	b := newBench(t, 2, halfCPU, "")
+	b.window = period
+	if first, second := b.turn(100, 100), b.turn(100, 100); first != 2 || second != 4 {
+		t.Errorf("got %d and then %d replicas, want 2 and then 4", first, second)
+	}
+}
+
+func TestTwoAutoscalersOfOneTargetBothStop(t *testing.T) {
+	b := newBench(t, 2, halfCPU, "")
+	b.Apply("HorizontalPodAutoscaler", "second", `{spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}, minReplicas: 20, maxReplicas: 30}}`)
+	if got := b.turn(100, 100); got != 2 {
+		t.Errorf("got %d replicas, want 2", got)
+	}
+	for _, hpa := range state.List[*autoscalingv2.HorizontalPodAutoscaler](b.View, "") {
+		if !slices.ContainsFunc(hpa.Status.Conditions, func(c autoscalingv2.HorizontalPodAutoscalerCondition) bool { return c.Reason == "AmbiguousSelector" }) {
+			t.Errorf("%s does not say why it stopped: %v", hpa.Name, hpa.Status.Conditions)
+		}
+	}
+	b.Delete("HorizontalPodAutoscaler", "second", metav1.DeletePropagationBackground)
+	if got := b.turn(100, 100); got != 4 {
+		t.Errorf("got %d replicas once only one was left, want 4", got)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +16,14 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/workloads/control"
 )
 
-// noticeable is the share of its target by which a reading must move to be stored.
-const noticeable = 0.1
+const (
+	// noticeable is the share of its target by which a reading must move to be stored.
+	noticeable = 0.1
+	// warmUp is how long after its start a pod's CPU counts only while it is ready.
+	warmUp = 5 * time.Minute
+	// firstVerdict is how soon after its start a pod must have turned unready to count as never having been ready.
+	firstVerdict = 30 * time.Second
+)
 
 // gauge is one metric of an autoscaler. Its amounts are cores or bytes.
 type gauge struct {
@@ -56,9 +63,9 @@ func (g gauge) read(pods []*corev1.Pod, used usage, current int32, tolerates fun
 		if err != nil {
 			return 0, autoscalingv2.MetricValueStatus{}, err
 		}
-		amount, known := g.amount(used[pod.UID])
+		amount, known := g.amount(used[pod.UID].containers)
 		group := &measured
-		if !control.Started(pod) || (g.resource == corev1.ResourceCPU && !lookup.PodReady(pod)) {
+		if !control.Started(pod) || (g.resource == corev1.ResourceCPU && known && warmingUp(pod, used[pod.UID].since)) {
 			group = &starting
 		} else if !known {
 			group = &silent
@@ -82,6 +89,19 @@ func (g gauge) read(pods []*corev1.Pod, used usage, current int32, tolerates fun
 		replicas = current
 	}
 	return replicas, g.value(measured), nil
+}
+
+// warmingUp reports whether the CPU that a pod has used since some time may be the cost of starting.
+// An older pod that was ready once counts even when it is not ready now, as overload is a likely cause of that.
+func warmingUp(pod *corev1.Pod, since time.Time) bool {
+	ready, start := lookup.PodCondition(pod, corev1.PodReady), pod.Status.StartTime
+	switch {
+	case start == nil:
+		return true
+	case since.Sub(start.Time) < warmUp:
+		return ready.Status != corev1.ConditionTrue || since.Before(ready.LastTransitionTime.Time)
+	}
+	return ready.Status != corev1.ConditionTrue && ready.LastTransitionTime.Sub(start.Time) < firstVerdict
 }
 
 func (g gauge) goal(pod *corev1.Pod) (requested, goal float64, err error) {
