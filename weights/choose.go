@@ -8,6 +8,9 @@ import (
 
 // rank orders the MCNs that have room for a pod. The first field that differs decides, and lower is better.
 type rank struct {
+	// cramped and apart, the negated count of variants, are those of gathering.
+	cramped       bool
+	apart         int64
 	overThreshold bool
 	// shunned counts untolerated PreferNoSchedule taints, and one more for an auxiliary pod on an ordinary MCN.
 	shunned int64
@@ -24,6 +27,10 @@ type rank struct {
 
 func (r *rank) before(o *rank) bool {
 	switch {
+	case r.cramped != o.cramped:
+		return o.cramped
+	case r.apart != o.apart:
+		return r.apart < o.apart
 	case r.overThreshold != o.overThreshold:
 		return o.overThreshold
 	case r.shunned != o.shunned:
@@ -90,6 +97,10 @@ func (c *choice) rank(n *Node) (r rank, room bool) {
 	r = rank{replicas: c.replicas[n.index], slack: -float64(n.Used) / float64(n.Capacity), dislike: -s.preference(n), crowding: s.crowding(n)}
 	if n.Used+c.weight > n.Threshold {
 		r.overThreshold, r.slack = true, -r.slack
+	}
+	if len(s.sticky.homes) > 1 {
+		cramped, staying := n.board.gathering(p, n)
+		r.cramped, r.apart = cramped, -staying
 	}
 	if n.tainted {
 		r.shunned = p.shunned(n)

@@ -78,14 +78,33 @@ func (b *Board) homes(p *Pod) []*Node {
 			loose = append(loose, n)
 		}
 	}
-	if len(firm) > 0 {
-		return firm
+	homes := firm
+	if len(firm) == 0 {
+		homes = loose
 	}
 	// The nomination outlasts the variants, so a pod that waited for an old one to stop still takes its place.
-	if n := b.byName[p.nominee()]; n != nil && p.mayStay(n) && !slices.Contains(loose, n) {
-		return append(loose, n)
+	n := b.byName[p.nominee()]
+	if n != nil && p.mayStay(n) && !slices.Contains(homes, n) && !slices.ContainsFunc(p.VariantsOn(n), func(v *Pod) bool { return !v.Sticky() }) {
+		return append(homes, n)
 	}
-	return loose
+	return homes
+}
+
+// gathering ranks one of several homes, so that a family which has been parted comes together
+// again: first an MCN that can hold all of the pod's workload, then the one with most variants that stay.
+func (b *Board) gathering(p *Pod, n *Node) (cramped bool, staying int64) {
+	workload, revision := p.lineage()
+	units := n.Used + int64(b.replicas(p))*n.Weigh(p.Demand)
+	for _, v := range p.VariantsOn(n) {
+		w, r := v.lineage()
+		if w == workload && p.Controller != nil {
+			units -= v.Weight
+		}
+		if v.DeletionTimestamp == nil && (w != workload || r == revision) {
+			staying++
+		}
+	}
+	return units > n.Threshold, staying
 }
 
 // holder returns the MCN that has the data of one of the pod's volumes, or nil.
@@ -120,6 +139,10 @@ func (b *Board) Home(p *Pod) *Node {
 	homes := b.homes(p)
 	if len(homes) == 0 {
 		return nil
+	}
+	// Of several, only one that has a pod of an earlier revision can make room by stopping it.
+	if yielding := slices.DeleteFunc(slices.Clone(homes), func(n *Node) bool { return n.superseded(p) == 0 }); len(yielding) > 0 {
+		homes = yielding
 	}
 	return homes[max(slices.Index(homes, b.byName[p.nominee()]), 0)]
 }

@@ -24,6 +24,10 @@ func checkSticky(before *state.View, now layout, node *corev1.Node, pod *corev1.
 	if pod.Spec.SchedulerName != weights.StickyScheduler || pod.Annotations[weights.AnnotationUnstuck] != "" || pod.Spec.NodeSelector != nil || lookup.UsesClaims(&pod.Spec) {
 		return nil
 	}
+	// One that waited for an old pod to stop takes its place, though the family's others are elsewhere.
+	if waited := state.Get[*corev1.Pod](before, pod.Namespace, pod.Name); waited != nil && waited.Status.NominatedNodeName == node.Name {
+		return nil
+	}
 	variant := func(other *corev1.Pod) bool {
 		return other != pod && other.Labels["app"] == pod.Labels["app"] && other.DeletionTimestamp == nil && other.Spec.SchedulerName == weights.StickyScheduler
 	}
@@ -73,6 +77,31 @@ func TestAStickyRolloutAlwaysEnds(t *testing.T) {
 		}
 		if last := s.nodesOf("db"); need <= threshold.Value() && slices.ContainsFunc(last, func(name string) bool { return name != home.Name }) {
 			t.Fatalf("%s could be made to hold the new pods, and they are on %v", home.Name, last)
+		}
+	})
+}
+
+// TestAPartedFamilyRollsAndGathers updates a sticky Deployment again and again, in a farm that has an MCN for each replica and cannot grow.
+func TestAPartedFamilyRollsAndGathers(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		f := newFarm(t)
+		f.setFarm("cloud: null")
+		db := workload{kind: "Deployment", name: "db", replicas: rapid.IntRange(2, 4).Draw(t, "replicas"), pod: stickyRule}
+		db.spec = rapid.SampledFrom([]string{"", "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}", "strategy: {rollingUpdate: {maxSurge: 100%}}"}).Draw(t, "strategy")
+		for i := range db.replicas {
+			f.join(fmt.Sprint("n", i), "small", nil)
+		}
+		for i, weight := range slices.Concat([]int{1}, rapid.SliceOfN(rapid.IntRange(1, 20), 1, 3).Draw(t, "weights"), []int{1}) {
+			db.weight, db.container = weight, fmt.Sprintf("args: [v%d]", i)
+			f.apply(db.manifest())
+			f.run(time.Minute)
+			if status := state.Get[*appsv1.Deployment](f.view, "default", "db").Status; int(status.UpdatedReplicas) != db.replicas || status.AvailableReplicas != status.UpdatedReplicas || status.Replicas != status.UpdatedReplicas {
+				t.Fatalf("the rollout to weight %d hangs on %v: %+v", weight, f.nodesOf("db"), status)
+			}
+		}
+		if len(slices.Compact(f.nodesOf("db"))) != 1 {
+			t.Fatalf("the lightest pods stay apart, on %v", f.nodesOf("db"))
 		}
 	})
 }
