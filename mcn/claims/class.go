@@ -50,7 +50,7 @@ func (c Class) Caution() string {
 	if c.StandIn == "" || c.Driver == "" {
 		return ""
 	}
-	what, where := fmt.Sprintf("there is no StorageClass %q", c.Name), "the data is on one machine"
+	what, where := NoClass(c.Name), "the data is on one machine"
 	if c.Object != nil {
 		what = fmt.Sprintf("MCN does not have %s, the provisioner of StorageClass %q", c.Object.Provisioner, c.Name)
 	}
@@ -59,6 +59,9 @@ func (c Class) Caution() string {
 	}
 	return fmt.Sprintf("%s, so the default class %q is used, and %s", what, c.StandIn, where)
 }
+
+// NoClass is how a Caution starts when the class does not exist.
+func NoClass(name string) string { return fmt.Sprintf("there is no StorageClass %q", name) }
 
 // IsDefault reports whether a class is marked as the default, by the annotation of today or by the older one.
 func IsDefault(class *storagev1.StorageClass) bool {

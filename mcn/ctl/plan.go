@@ -33,7 +33,9 @@ func planCommand(a *app) *cobra.Command {
 			return err
 		}
 		var request api.PlanRequest
+		var shown []string
 		for _, result := range results {
+			shown = append(shown, result.Warnings...)
 			object := &result.Manifest.Unstructured
 			if result.Outcome != apply.Created {
 				object = apply.Bare(result.Stored)
@@ -51,6 +53,7 @@ func planCommand(a *app) *cobra.Command {
 		if *format != "" {
 			return a.encode(*format, plan)
 		}
+		plan.Warnings = slices.DeleteFunc(plan.Warnings, func(text string) bool { return slices.Contains(shown, text) })
 		a.printPlan(&plan)
 		return nil
 	})

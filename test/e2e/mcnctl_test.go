@@ -161,6 +161,23 @@ spec:
 	mcnctlDoes(t, c, false, "", "get namespace "+fresh, "not found")
 }
 
+func TestMcnctlWarnsOnceAndOnlyOfWhatHolds(t *testing.T) {
+	t.Parallel()
+	c := harness.Shared(t).API(t).NewNamespace(t)
+	const size = "accessModes: [ReadWriteOnce], storageClassName: by-hand"
+	const claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c}, spec: {resources: {requests: {storage: 1Mi}}, " + size + "}}\n---\n"
+	const volume = "{apiVersion: v1, kind: PersistentVolume, metadata: {name: by-hand}, spec: {capacity: {storage: 1Mi}, hostPath: {path: /srv}, " + size + "}}"
+	const class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: by-hand}, provisioner: kubernetes.io/no-provisioner}"
+	for input, want := range map[string]int{claim: 1, claim + volume: 0, claim + class: 0} {
+		for _, command := range []string{"apply -f - --dry-run", "plan -f -"} {
+			if output := mcnctlDoes(t, c, true, input, command); strings.Count(output, "the default class") != want {
+				t.Errorf("%s should warn %d times of:\n%s\n%s", command, want, input, output)
+			}
+		}
+	}
+	mcnctlDoes(t, c, true, claim+volume, "apply -f - --dry-run", `\Apersistentvolume/by-hand created`)
+}
+
 func TestMcnctlTakesTurnsWithKubectl(t *testing.T) {
 	t.Parallel()
 	c := harness.Shared(t).API(t).NewNamespace(t)

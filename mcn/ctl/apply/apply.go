@@ -38,6 +38,8 @@ type Result struct {
 	Outcome  Outcome
 	// Stored is the farm's form of the object.
 	Stored *unstructured.Unstructured
+	// Warnings are the farm's, from Check, which has shown those that hold.
+	Warnings []string
 }
 
 // Applier applies objects to one farm.
@@ -49,8 +51,12 @@ type Applier struct {
 }
 
 // InOrder returns the objects with those that others may need moved to the front.
+// A pod starts within the time of a few writes, and would read the old ConfigMap or get an empty volume.
 func InOrder(objects []*manifest.Object) []*manifest.Object {
-	early := []string{"Namespace", "PriorityClass", "StorageClass", "IngressClass", "ServiceAccount", "ClusterRole", "Role"}
+	early := []string{
+		"Namespace", "PriorityClass", "StorageClass", "IngressClass", "ServiceAccount", "ClusterRole", "Role",
+		"PersistentVolume", "Secret", "ConfigMap",
+	}
 	rank := func(o *manifest.Object) int {
 		if i := slices.Index(early, o.GetKind()); i >= 0 {
 			return i
@@ -85,10 +91,13 @@ func (a *Applier) Check(ctx context.Context, objects []*manifest.Object) ([]Resu
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	classes := classesOf(objects)
 	for i, object := range objects {
+		results[i].Warnings = warnings[i]
 		for _, text := range warnings[i] {
-			field, message := splitWarning(text)
-			a.Console.Warn(object.Describe(field, message))
+			if field, message := splitWarning(text); !classes.answer(field, message) {
+				a.Console.Warn(object.Describe(field, message))
+			}
 		}
 	}
 	if all := append(slices.Concat(faults...), clashes(objects)...); len(all) > 0 {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/micro-cloud-node/mcn/mcn/claims"
 	"github.com/micro-cloud-node/mcn/mcn/ctl/client"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
 	"github.com/micro-cloud-node/mcn/mcn/manifest"
@@ -83,6 +85,28 @@ func (p planned) awaitsRole(o *manifest.Object, err error) bool {
 		return false
 	}
 	return refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Group == rbacv1.GroupName
+}
+
+// classes are the storage classes that the input defines, and those that its PersistentVolumes are of.
+type classes struct{ defined, ofVolumes []string }
+
+func classesOf(objects []*manifest.Object) (c classes) {
+	for _, o := range objects {
+		var volume corev1.PersistentVolume
+		switch {
+		case o.GetKind() == "StorageClass":
+			c.defined = append(c.defined, o.GetName())
+		case o.GetKind() == "PersistentVolume" && runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &volume) == nil:
+			c.ofVolumes = append(c.ofVolumes, claims.ClassOfVolume(&volume))
+		}
+	}
+	return c
+}
+
+// answer reports whether a warning is of a missing class that the input supplies. A volume supplies only a claim.
+func (c classes) answer(field, message string) bool {
+	missed := func(name string) bool { return strings.HasPrefix(message, claims.NoClass(name)) }
+	return slices.ContainsFunc(c.defined, missed) || (strings.HasSuffix(field, ".storageClassName") && slices.ContainsFunc(c.ofVolumes, missed))
 }
 
 // clashes finds objects of one input that want the same port, address or route. The farm checks each alone, and cannot.

@@ -44,7 +44,7 @@ func (w write) run(ctx context.Context) (Result, error) {
 		if w.planned.awaitsRole(w.object, err) {
 			stored, err = &w.object.Unstructured, nil
 		}
-		return Result{w.object, Created, stored}, err
+		return Result{Manifest: w.object, Outcome: Created, Stored: stored}, err
 	} else if err != nil {
 		return Result{}, err
 	}
@@ -53,9 +53,9 @@ func (w write) run(ctx context.Context) (Result, error) {
 	}
 	stored, err := w.update(ctx, live)
 	if err == nil && reflect.DeepEqual(Bare(live), Bare(stored)) {
-		return Result{w.object, Unchanged, stored}, nil
+		return Result{Manifest: w.object, Outcome: Unchanged, Stored: stored}, nil
 	}
-	return Result{w.object, Configured, stored}, err
+	return Result{Manifest: w.object, Outcome: Configured, Stored: stored}, err
 }
 
 func (w write) path() string {
