@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,7 +49,7 @@ func checkPlan(before, after *state.View) error {
 		})
 		faults = append(faults, checkUnits(after, node, pods, arrived), checkDisplaced(pods))
 		for _, pod := range arrived {
-			if err := errors.Join(checkNodeRules(before, after, node, pod), checkPodRules(now, node, pod), checkSticky(before, now, node, pod)); err != nil {
+			if err := errors.Join(checkNodeRules(before, after, node, pod), checkPodRules(before, now, node, pod), checkSticky(before, now, node, pod)); err != nil {
 				faults = append(faults, fmt.Errorf("pod %s was placed on %s: %w", pod.Name, node.Name, err))
 			}
 		}
@@ -117,7 +118,7 @@ func checkNodeRules(before, after *state.View, node *corev1.Node, pod *corev1.Po
 	return nil
 }
 
-func checkPodRules(l layout, node *corev1.Node, pod *corev1.Pod) error {
+func checkPodRules(before *state.View, l layout, node *corev1.Node, pod *corev1.Pod) error {
 	port := func(p *corev1.Pod) int32 {
 		for _, port := range p.Spec.Containers[0].Ports {
 			return port.HostPort
@@ -141,6 +142,14 @@ func checkPodRules(l layout, node *corev1.Node, pod *corev1.Pod) error {
 				return errors.New("the pod that it must be beside is not there")
 			}
 		}
+	}
+	// A drain may be cancelled in the commit that places the pod, before the placement or after it.
+	earlier := maps.Clone(l)
+	maps.DeleteFunc(earlier, func(n *corev1.Node, _ []*corev1.Pod) bool {
+		return n != node && lookup.NodeDraining(state.Get[*corev1.Node](before, "", n.Name))
+	})
+	if checkSkew(earlier, node, pod) == nil {
+		return nil
 	}
 	return checkSkew(l, node, pod)
 }
