@@ -216,18 +216,19 @@ func (p *pass) tryWithout(m *machine) (keep string) {
 	if keep = p.rehouse(m, moved); keep != "" {
 		m.node.Leaving = wasLeaving
 		p.resize(m.set, func(size *headcount) { size.staying++ })
-		for _, pod := range moved {
-			if pod.Node != nil {
-				p.board.Remove(pod)
-			}
-		}
+		p.unplace(moved)
 	}
 	return keep
 }
 
 func (p *pass) rehouse(m *machine, moved []*weights.Pod) (keep string) {
+	// A leaving MCN does not count for topology spread, which may free pods that wait. They are placed before any replacement is made.
+	freed := slices.DeleteFunc(slices.Clone(p.homeless), func(pod *weights.Pod) bool { return len(pod.Spec.TopologySpreadConstraints) == 0 })
+	p.board.Place(freed)
 	weights.SortPods(moved)
-	if left := p.board.Place(moved); len(left) > 0 {
+	left := p.board.Place(moved)
+	p.unplace(freed)
+	if len(left) > 0 {
 		return noRoomFor(left[0])
 	}
 	// Pods that wait for a set which buys nothing may wait for ever, and keep only that set's MCNs.
