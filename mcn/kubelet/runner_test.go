@@ -52,9 +52,11 @@ func TestANewImageRestartsAContainerOnceWhateverItsPolicy(t *testing.T) {
 				d.Put(pod, "test")
 			})
 			b.expect(time.Second, "1s terminated", "1s start p")
+			b.mu.Lock()
 			for _, p := range b.containers {
 				p.end()
 			}
+			b.mu.Unlock()
 			if b.expect(time.Minute); b.pod("p").Status.Phase != corev1.PodSucceeded {
 				b.Error(b.pod("p").Status.String())
 			}
