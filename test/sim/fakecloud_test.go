@@ -211,8 +211,10 @@ func (f *liveFarm) silence(name string) {
 	})
 }
 
-// pass moves the bubble's clock on.
+// pass moves the bubble's clock on. All is then at rest, and a test may read the cloud without its lock.
 func (f *liveFarm) pass(duration time.Duration) {
+	// To the race detector, a sleep does not put those reads before the writes that follow. The lock does.
+	f.cloud.with(func() {})
 	time.Sleep(duration)
 	synctest.Wait()
 }
