@@ -22,8 +22,7 @@ type Service struct {
 	*corev1.Service
 	Backends []Backend
 
-	// sources are the objects that the backends were taken from.
-	sources []state.Object
+	key string
 }
 
 // Backend is one address behind a Service.
@@ -81,9 +80,11 @@ func hasSelector(service *corev1.Service) bool {
 	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName
 }
 
+const apiServiceName = "kubernetes"
+
 // IsAPI reports whether a Service is the one that leads to the API servers.
 func IsAPI(service *corev1.Service) bool {
-	return service.Namespace == corev1.NamespaceDefault && service.Name == "kubernetes"
+	return service.Namespace == corev1.NamespaceDefault && service.Name == apiServiceName
 }
 
 // PodPorts lists where a pod serves a Service's ports. A port whose name the pod lacks is left out.
@@ -124,27 +125,42 @@ func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) int32 {
 	return 0
 }
 
-// build turns a Service's sources into backends. Live are the Nodes that are not lost.
-func build(service *corev1.Service, sources []state.Object, live map[string]bool) *Service {
+// build gathers a Service's backends. Live are the Nodes that are not lost.
+func build(r state.Reader, s *selection, usersSlices []*discoveryv1.EndpointSlice, live map[string]bool) *Service {
 	var backends []Backend
-	for _, source := range sources {
-		switch source := source.(type) {
-		case *corev1.Pod:
-			backends = append(backends, fromPod(service, source, !live[source.Spec.NodeName]))
-		case *api.Member:
-			backends = append(backends, Backend{
-				Address: source.Spec.Address, Ready: true, serving: true,
-				Ports: []Port{{Name: "https", Protocol: corev1.ProtocolTCP, Number: api.APIPort}},
-			})
-		case *legacyEndpoints:
-			backends = append(backends, fromEndpoints(source)...)
-		case *discoveryv1.EndpointSlice:
-			backends = append(backends, fromSlice(source)...)
+	switch service := s.service; {
+	case service.Spec.Type == corev1.ServiceTypeExternalName:
+		usersSlices = nil
+	case IsAPI(service):
+		backends, usersSlices = fromMembers(r), nil
+	case hasSelector(service):
+		for _, pod := range s.pods {
+			backends = append(backends, fromPod(service, pod, !live[pod.Spec.NodeName]))
 		}
+	default:
+		given := state.Get[*legacyEndpoints](r, service.Namespace, service.Name)
+		if given != nil && given.Labels[discoveryv1.LabelSkipMirror] != "true" {
+			backends = fromEndpoints(given)
+		}
+	}
+	for _, slice := range usersSlices {
+		backends = append(backends, fromSlice(slice)...)
 	}
 	backends = slices.DeleteFunc(backends, func(b Backend) bool { return !b.Address.Is4() || !b.Address.IsGlobalUnicast() })
 	slices.SortStableFunc(backends, func(a, b Backend) int { return a.Address.Compare(b.Address) })
-	return &Service{Service: service, Backends: backends, sources: sources}
+	return &Service{Service: s.service, Backends: backends, key: s.key}
+}
+
+func fromMembers(r state.Reader) (backends []Backend) {
+	for _, member := range state.List[*api.Member](r, "") {
+		if node := state.Get[*corev1.Node](r, "", member.Spec.NodeName); node != nil && lookup.NodeReady(node) {
+			backends = append(backends, Backend{
+				Address: member.Spec.Address, Ready: true, serving: true,
+				Ports: []Port{{Name: "https", Protocol: corev1.ProtocolTCP, Number: api.APIPort}},
+			})
+		}
+	}
+	return backends
 }
 
 // parseAddress gives the zero address, which build drops, for text that is none.

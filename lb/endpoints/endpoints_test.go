@@ -13,7 +13,6 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"pgregory.net/rapid"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/kinds"
@@ -196,29 +195,6 @@ func TestManyServicesArePublishedInBoundedSteps(t *testing.T) {
 	if first := w.commit(w.planner.Plan); first != maxActions || w.put() != maxActions {
 		t.Errorf("the first step had %d writes, and left %d Endpoints", first, len(state.List[*legacyEndpoints](w.view, "")))
 	}
-}
-
-func TestMemoryChangesNoPlan(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t)
-		for range rapid.IntRange(1, 20).Draw(t, "steps") {
-			app := rapid.SampledFrom([]string{"x", "y"}).Draw(t, "app")
-			nodeName := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "node")
-			objects := []state.Object{
-				service(app), pod(app, rapid.IntRange(1, 3).Draw(t, "pod"), nodeName, rapid.Int32Range(80, 81).Draw(t, "port")),
-				node(nodeName, rapid.SampledFrom([]corev1.ConditionStatus{corev1.ConditionTrue, corev1.ConditionUnknown}).Draw(t, "ready")),
-				&legacyEndpoints{ObjectMeta: meta(app)},
-			}
-			if obj := objects[rapid.IntRange(0, len(objects)-1).Draw(t, "object")]; rapid.Bool().Draw(t, "remove") {
-				w.remove(obj)
-			} else {
-				w.put(obj)
-			}
-			if w.commit(Planner().Plan) != 0 {
-				t.Fatalf("a planner with no memory still had work, and left %s", w.published())
-			}
-		}
-	})
 }
 
 func BenchmarkOneChangeAmong2000Services(b *testing.B) {

@@ -54,7 +54,7 @@ func (s *Service) objectMeta(name, managerLabel string) metav1.ObjectMeta {
 }
 
 // ownsEndpoints is false where the Endpoints are the user's to write.
-func (s *Service) ownsEndpoints() bool { return hasSelector(s.Service) || IsAPI(s.Service) }
+func ownsEndpoints(service *corev1.Service) bool { return hasSelector(service) || IsAPI(service) }
 
 func (s *Service) endpoints() *legacyEndpoints {
 	endpoints := &legacyEndpoints{ObjectMeta: s.objectMeta(s.Name, labelEndpointsManager)}
@@ -82,7 +82,7 @@ func (s *Service) endpoints() *legacyEndpoints {
 
 func (s *Service) endpointSlices() []*discoveryv1.EndpointSlice {
 	groups := s.groups()
-	if groups == nil && s.ownsEndpoints() {
+	if groups == nil && ownsEndpoints(s.Service) {
 		groups = [][]Backend{nil} // an empty slice tells clients that there is nothing, rather than nothing yet
 	}
 	list := make([]*discoveryv1.EndpointSlice, len(groups))

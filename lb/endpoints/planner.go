@@ -1,6 +1,7 @@
 package endpoints
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
@@ -25,42 +25,62 @@ type published struct {
 
 type planner struct {
 	resolver Resolver
-	// settled remembers which objects were found right for a Service. It saves work and changes no plan.
-	settled map[*Service]published
+	services Services
+	cursor   state.Cursor
+	slices   sliceIndex
+	// pending has the keys of the Services whose objects may be wrong. One leaves only when there is
+	// nothing to write for it, as a draft may never be committed.
+	pending map[string]bool
 }
 
 // Planner keeps each Service's Endpoints and EndpointSlices.
-func Planner() state.Planner { return state.Planner{Name: "endpoints", Plan: new(planner).plan} }
-
-func (p *planner) plan(d *state.Draft) {
-	services := p.resolver.All(d)
-	stored := readPublished(d, len(services))
-	settled := make(map[*Service]published, len(services))
-	for _, service := range services {
-		if service.Spec.Type == corev1.ServiceTypeExternalName {
-			continue
-		}
-		key := types.NamespacedName{Namespace: service.Namespace, Name: service.Name}
-		have := stored[key]
-		delete(stored, key)
-		if was, ok := p.settled[service]; ok && was.endpoints == have.endpoints && slices.Equal(was.slices, have.slices) {
-			settled[service] = have
-		} else if before := len(d.Actions()); !full(d) && !beingDeleted(d, service) {
-			if publish(d, service, have); len(d.Actions()) == before {
-				settled[service] = have
-			}
-		}
-	}
-	p.settled = settled
-	removeOrphans(d, stored)
+func Planner() state.Planner {
+	p := &planner{slices: sliceIndex{}, pending: map[string]bool{}}
+	return state.Planner{Name: "endpoints", Plan: p.plan}
 }
 
-func full(d *state.Draft) bool {
-	if len(d.Actions()) < maxActions {
-		return false
+func (p *planner) plan(d *state.Draft) {
+	p.follow(d)
+	left := map[string]bool{}
+	for _, key := range slices.Sorted(maps.Keys(p.pending)) {
+		if len(d.Actions()) >= maxActions {
+			d.Unfinished()
+			left[key] = true
+		} else if !p.settle(d, key) {
+			left[key] = true
+		}
 	}
-	d.Unfinished()
-	return true
+	p.pending = left
+}
+
+// follow finds the Services that have changed, or whose objects have.
+func (p *planner) follow(d *state.Draft) {
+	services := p.resolver.All(d)
+	for was, is := range services.Since(p.services) {
+		p.pending[cmp.Or(was, is).key] = true
+	}
+	p.services = services
+	for _, change := range p.cursor.Advance(d, &legacyEndpoints{}) {
+		p.pending[change.Key()] = true
+	}
+	for _, change := range p.cursor.Advance(d, &discoveryv1.EndpointSlice{}) {
+		p.slices.follow(change, managed, p.pending)
+	}
+}
+
+// settle writes what one Service's objects need, and reports whether they were right already.
+func (p *planner) settle(d *state.Draft, key string) bool {
+	namespace, name, _ := strings.Cut(key, "/")
+	have, before := published{state.Get[*legacyEndpoints](d, namespace, name), p.slices[key]}, len(d.Actions())
+	switch service := p.services.get(key); {
+	case service == nil || service.Spec.Type == corev1.ServiceTypeExternalName:
+		removeOrphans(d, have)
+	case beingDeleted(d, service):
+		return false
+	default:
+		publish(d, service, have)
+	}
+	return len(d.Actions()) == before
 }
 
 // beingDeleted keeps the planner from putting back what a deletion is clearing away.
@@ -69,25 +89,9 @@ func beingDeleted(r state.Reader, service *Service) bool {
 	return service.DeletionTimestamp != nil || (namespace != nil && namespace.DeletionTimestamp != nil)
 }
 
-func readPublished(r state.Reader, size int) map[types.NamespacedName]published {
-	stored := make(map[types.NamespacedName]published, size)
-	for _, endpoints := range state.List[*legacyEndpoints](r, "") {
-		stored[types.NamespacedName{Namespace: endpoints.Namespace, Name: endpoints.Name}] = published{endpoints: endpoints}
-	}
-	for _, slice := range state.List[*discoveryv1.EndpointSlice](r, "") {
-		if slice.Labels[discoveryv1.LabelManagedBy] == manager {
-			key := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
-			have := stored[key]
-			have.slices = append(have.slices, slice)
-			stored[key] = have
-		}
-	}
-	return stored
-}
-
 func publish(d *state.Draft, service *Service, have published) {
 	const reason = "the Service's backends changed"
-	if service.ownsEndpoints() {
+	if ownsEndpoints(service.Service) {
 		want, old := service.endpoints(), have.endpoints
 		if old == nil {
 			want.UID, want.CreationTimestamp = d.NewUID(), metav1.NewTime(d.Now)
@@ -120,20 +124,12 @@ func publish(d *state.Draft, service *Service, have published) {
 
 func sameItems[T any](a, b []T) bool { return len(a)+len(b) == 0 || reflect.DeepEqual(a, b) }
 
-func removeOrphans(d *state.Draft, orphans map[types.NamespacedName]published) {
-	var objects []state.Object
-	for _, have := range orphans {
-		if have.endpoints != nil && have.endpoints.Labels[labelEndpointsManager] == manager {
-			objects = append(objects, have.endpoints)
-		}
-		for _, slice := range have.slices {
-			objects = append(objects, slice)
-		}
+func removeOrphans(d *state.Draft, have published) {
+	const reason = "its Service is gone"
+	if have.endpoints != nil && have.endpoints.Labels[labelEndpointsManager] == manager {
+		d.Remove(have.endpoints, reason)
 	}
-	slices.SortStableFunc(objects, func(a, b state.Object) int { return strings.Compare(state.KeyOf(a), state.KeyOf(b)) })
-	for _, obj := range objects {
-		if !full(d) {
-			d.Remove(obj, "its Service is gone")
-		}
+	for _, slice := range have.slices {
+		d.Remove(slice, reason)
 	}
 }

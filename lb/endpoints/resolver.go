@@ -17,50 +17,129 @@ var Inputs = []state.Object{
 	&corev1.Service{}, &corev1.Pod{}, &corev1.Node{}, &api.Member{}, &legacyEndpoints{}, &discoveryv1.EndpointSlice{},
 }
 
-// Resolver finds the backends of all Services. A Service whose inputs are those of the
-// last call comes back as the same pointer, so callers can skip it. The zero value is ready.
+// Resolver finds the backends of all Services. It works only on those that the changes since its
+// last call concern, and the others come back as the same pointers. The zero value is ready.
 type Resolver struct {
+	cursor        state.Cursor
 	live, avoided map[string]bool
-	known         map[*corev1.Service]*Service
+	selections    map[string]*selection
+	selectors     selectorIndex
+	usersSlices   sliceIndex
+	// all is the last answer, and stale has the keys for which it may no longer be right.
+	all   Services
+	stale map[string]bool
 }
 
 // Avoid leaves out the backends on some Nodes, from each Service that has a ready one elsewhere.
-func (res *Resolver) Avoid(nodes map[string]bool) { res.avoided, res.known = nodes, nil }
+func (res *Resolver) Avoid(nodes map[string]bool) {
+	res.avoided = nodes
+	res.doubtAll()
+}
 
-func (res *Resolver) dropAvoided(service *Service) {
-	if len(res.avoided) > 0 && slices.ContainsFunc(service.Backends, func(b Backend) bool { return b.Ready && !res.avoided[b.NodeName] }) {
-		service.Backends = slices.DeleteFunc(service.Backends, func(b Backend) bool { return res.avoided[b.NodeName] })
+func (res *Resolver) doubtAll() {
+	for key := range res.selections {
+		res.stale[key] = true
 	}
 }
 
-// All returns every Service, in key order.
-func (res *Resolver) All(r state.Reader) []*Service {
-	if live := liveNodes(r); !maps.Equal(live, res.live) {
-		res.live, res.known = live, nil
+// All returns every Service.
+func (res *Resolver) All(s state.Snapshot) Services {
+	if res.selections == nil {
+		res.selections, res.selectors, res.usersSlices, res.stale = map[string]*selection{}, selectorIndex{}, sliceIndex{}, map[string]bool{}
 	}
-	services := state.List[*corev1.Service](r, "")
-	all, known := make([]*Service, len(services)), make(map[*corev1.Service]*Service, len(services))
-	var index *namespaceIndex
-	var sources []state.Object
-	for i, service := range services {
-		if index == nil || index.namespace != service.Namespace {
-			index = &namespaceIndex{reader: r, namespace: service.Namespace}
-		}
-		sources = index.appendSources(sources[:0], service)
-		if all[i] = res.known[service]; all[i] == nil || !slices.Equal(all[i].sources, sources) {
-			all[i] = build(service, slices.Clone(sources), res.live)
-			res.dropAvoided(all[i])
-		}
-		known[service] = all[i]
+	res.follow(s, res.cursor.Advance(s, Inputs...))
+	if len(res.stale) > 0 {
+		res.all = res.all.with(slices.Sorted(maps.Keys(res.stale)), func(key string) *Service { return res.resolve(s, key) })
+		res.stale = map[string]bool{}
 	}
-	res.known = known
-	return all
+	return res.all
+}
+
+func (res *Resolver) follow(r state.Reader, changes []state.Change) {
+	// Fresh selections take their pods from the reader, so they stay out of the index while the pods' changes are applied.
+	var fresh []*selection
+	nodes := false
+	for _, change := range changes {
+		switch change.Meta().(type) {
+		case *corev1.Service:
+			if s := res.followService(change); s != nil {
+				fresh = append(fresh, s)
+			}
+		case *corev1.Pod:
+			res.followPod(state.Sides[*corev1.Pod](change))
+		case *corev1.Node, *api.Member:
+			nodes = true
+		case *legacyEndpoints:
+			if s := res.selections[change.Key()]; s != nil && !ownsEndpoints(s.service) {
+				res.stale[s.key] = true
+			}
+		case *discoveryv1.EndpointSlice:
+			res.usersSlices.follow(change, usersOwn, res.stale)
+		}
+	}
+	selectPods(r, fresh)
+	for _, s := range fresh {
+		res.selectors.add(s)
+	}
+	if nodes {
+		res.stale[state.Key(corev1.NamespaceDefault, apiServiceName)] = true
+		if live := liveNodes(r); !maps.Equal(live, res.live) {
+			res.live = live
+			res.doubtAll()
+		}
+	}
+}
+
+// followService returns a fresh selection, if the change calls for one.
+func (res *Resolver) followService(change state.Change) *selection {
+	key := change.Key()
+	res.stale[key] = true
+	_, service := state.Sides[*corev1.Service](change)
+	if s := res.selections[key]; s != nil {
+		if service != nil && sameSelector(s.service, service) {
+			s.service = service
+			return nil
+		}
+		res.selectors.remove(s)
+		delete(res.selections, key)
+	}
+	if service != nil {
+		res.selections[key] = &selection{key: key, service: service}
+	}
+	return res.selections[key]
+}
+
+func (res *Resolver) followPod(was, is *corev1.Pod) {
+	for s := range res.selectors.of(was) {
+		s.pods, res.stale[s.key] = removeByName(s.pods, was), true
+	}
+	for s := range res.selectors.of(is) {
+		s.pods, res.stale[s.key] = insertByName(s.pods, is), true
+	}
+}
+
+func (res *Resolver) resolve(r state.Reader, key string) *Service {
+	s := res.selections[key]
+	if s == nil {
+		return nil
+	}
+	service := build(r, s, res.usersSlices[key], res.live)
+	if len(res.avoided) > 0 && slices.ContainsFunc(service.Backends, func(b Backend) bool { return b.Ready && !res.avoided[b.NodeName] }) {
+		service.Backends = slices.DeleteFunc(service.Backends, func(b Backend) bool { return res.avoided[b.NodeName] })
+	}
+	return service
 }
 
 // Of finds the backends of one Service.
 func Of(r state.Reader, service *corev1.Service) *Service {
-	index := &namespaceIndex{reader: r, namespace: service.Namespace}
-	return build(service, index.appendSources(nil, service), liveNodes(r))
+	s := &selection{key: state.KeyOf(service), service: service}
+	s.pods = slices.DeleteFunc(state.List[*corev1.Pod](r, service.Namespace), func(pod *corev1.Pod) bool {
+		return !Selects(service, pod) || !addressed(pod)
+	})
+	usersSlices := slices.DeleteFunc(state.List[*discoveryv1.EndpointSlice](r, service.Namespace), func(slice *discoveryv1.EndpointSlice) bool {
+		return managed(slice) || slice.Labels[discoveryv1.LabelServiceName] != service.Name
+	})
+	return build(r, s, usersSlices, liveNodes(r))
 }
 
 func liveNodes(r state.Reader) map[string]bool {
@@ -71,79 +150,4 @@ func liveNodes(r state.Reader) map[string]bool {
 		}
 	}
 	return live
-}
-
-type label struct{ key, value string }
-
-// namespaceIndex finds the sources of one namespace's Services. It builds its tables when first asked.
-type namespaceIndex struct {
-	reader    state.Reader
-	namespace string
-	pods      map[label][]*corev1.Pod
-	slices    map[string][]state.Object
-}
-
-func (x *namespaceIndex) appendSources(sources []state.Object, service *corev1.Service) []state.Object {
-	switch {
-	case service.Spec.Type == corev1.ServiceTypeExternalName:
-		return sources
-	case IsAPI(service):
-		for _, member := range state.List[*api.Member](x.reader, "") {
-			if node := state.Get[*corev1.Node](x.reader, "", member.Spec.NodeName); node != nil && lookup.NodeReady(node) {
-				sources = append(sources, member)
-			}
-		}
-		return sources
-	case hasSelector(service):
-		for _, pod := range x.candidates(service.Spec.Selector) {
-			if len(service.Spec.Selector) == 1 || Selects(service, pod) {
-				sources = append(sources, pod)
-			}
-		}
-	default:
-		given := state.Get[*legacyEndpoints](x.reader, service.Namespace, service.Name)
-		if given != nil && given.Labels[discoveryv1.LabelSkipMirror] != "true" {
-			sources = append(sources, given)
-		}
-	}
-	return append(sources, x.usersSlices(service.Name)...)
-}
-
-// candidates returns the pods that have the selector's rarest label.
-func (x *namespaceIndex) candidates(selector map[string]string) []*corev1.Pod {
-	if x.pods == nil {
-		x.pods = map[label][]*corev1.Pod{}
-		for _, pod := range state.List[*corev1.Pod](x.reader, x.namespace) {
-			if pod.Status.PodIP == "" || lookup.PodFinished(pod) {
-				continue
-			}
-			for key, value := range pod.Labels {
-				x.pods[label{key, value}] = append(x.pods[label{key, value}], pod)
-			}
-		}
-	}
-	var fewest []*corev1.Pod
-	for key, value := range selector {
-		pods := x.pods[label{key, value}]
-		if pods == nil {
-			return nil
-		}
-		if fewest == nil || len(pods) < len(fewest) {
-			fewest = pods
-		}
-	}
-	return fewest
-}
-
-func (x *namespaceIndex) usersSlices(service string) []state.Object {
-	if x.slices == nil {
-		x.slices = map[string][]state.Object{}
-		for _, slice := range state.List[*discoveryv1.EndpointSlice](x.reader, x.namespace) {
-			if slice.Labels[discoveryv1.LabelManagedBy] != manager {
-				name := slice.Labels[discoveryv1.LabelServiceName]
-				x.slices[name] = append(x.slices[name], slice)
-			}
-		}
-	}
-	return x.slices[service]
 }

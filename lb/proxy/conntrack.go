@@ -51,15 +51,16 @@ type staleFlows struct {
 }
 
 // clearStaleFlows forgets the connections that a change left stale. Before is nil after the table was replaced.
-func clearStaleFlows(before, after *model, changed []frontend) error {
-	stale := &staleFlows{changed: map[frontend][]netip.AddrPort{}, routes: after.routes}
-	for _, f := range changed {
+func clearStaleFlows(before, after *model, changes []rerouting, routes map[frontend]*route) error {
+	stale := &staleFlows{changed: map[frontend][]netip.AddrPort{}, routes: routes}
+	for _, change := range changes {
+		f := change.frontend
 		if f.protocol != unix.IPPROTO_UDP {
 			continue
 		}
 		var targets []netip.AddrPort
 		for _, f.inside = range []bool{true, false} {
-			if r := after.routes[f]; r != nil {
+			if r := routes[f]; r != nil {
 				targets = append(targets, r.targets...)
 			}
 		}

@@ -13,11 +13,11 @@ import (
 // errDiverged is the failure of a change by differences, as when it races with another program's flush.
 var errDiverged = errors.New("the table is not as it was left")
 
-// kernel is one run's hold on the rules: the view and the model that it last programmed.
+// kernel is one run's hold on the rules: the view and the model that it last programmed. An error ends its use.
 type kernel struct {
 	config   Config
 	table    *nft.Table
-	modeller modeller
+	modeller *modeller
 	view     *state.View
 	model    *model
 	// damaged is true when the table may not be what the model says, so differences will not do.
@@ -29,22 +29,22 @@ func (k *kernel) program(view *state.View) error {
 		return nil
 	}
 	before, after := k.model, k.modeller.build(view)
-	if k.damaged {
-		before = nil
+	changes := k.modeller.routing.takeChanges()
+	if before == nil || k.damaged {
+		before, changes = nil, k.modeller.routing.fromNothing()
 	}
-	changed, err := k.apply(before, after)
-	if err != nil {
+	if err := k.apply(before, after, changes); err != nil {
 		return err
 	}
 	k.view, k.model, k.damaged = view, after, false
-	if err := clearStaleFlows(before, after, changed); err != nil {
+	if err := clearStaleFlows(before, after, changes, k.modeller.routing.routes); err != nil {
 		k.config.Log.Warn("some clients may still be sent to pods that are gone", "error", err)
 	}
 	return nil
 }
 
-// apply takes the table from one model, or from any state for nil, to another. It returns the frontends that differ.
-func (k *kernel) apply(before, after *model) (changed []frontend, err error) {
+// apply takes the table from one model, or from any state for nil, to another.
+func (k *kernel) apply(before, after *model, changes []rerouting) error {
 	var out, in []nft.Piece
 	whole := before == nil
 	if whole {
@@ -53,23 +53,21 @@ func (k *kernel) apply(before, after *model) (changed []frontend, err error) {
 	if !slices.Equal(before.members, after.members) {
 		out, in = append(out, membersPiece(before.members)), append(in, membersPiece(after.members))
 	}
-	for f, r := range before.routes {
-		if !r.equal(after.routes[f]) {
-			out, changed = append(out, piece(f, r, k.config.PodCIDR)), append(changed, f)
+	for _, change := range changes {
+		if change.was != nil {
+			out = append(out, piece(change.frontend, change.was, k.config.PodCIDR))
 		}
-	}
-	for f, r := range after.routes {
-		if !r.equal(before.routes[f]) {
-			in, changed = append(in, piece(f, r, k.config.PodCIDR)), append(changed, f)
+		if change.is != nil {
+			in = append(in, piece(change.frontend, change.is, k.config.PodCIDR))
 		}
 	}
 	if whole {
-		return changed, k.table.Replace(in)
+		return k.table.Replace(in)
 	}
 	if err := k.table.Change(out, in); err != nil {
-		return nil, fmt.Errorf("%w: %w", errDiverged, err)
+		return fmt.Errorf("%w: %w", errDiverged, err)
 	}
-	return changed, nil
+	return nil
 }
 
 // firewalls names the flavours of iptables that have a filter table.

@@ -1,11 +1,10 @@
 package proxy
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -19,31 +18,6 @@ import (
 
 // inputs are the kinds that the model is made from.
 var inputs = append([]state.Object{&api.Farm{}, &networkingv1.Ingress{}}, endpoints.Inputs...)
-
-// frontend is something that clients connect to.
-type frontend struct {
-	// address is the zero value for every address of the host but loopback.
-	address  netip.Addr
-	protocol byte
-	port     uint16
-	// inside is true of a frontend that pods and the host get, in place of the one that all others get.
-	inside bool
-}
-
-// route is where a frontend's connections go. With no targets they are refused.
-type route struct {
-	targets []netip.AddrPort
-	// affinity is how long a client stays with a target, among the routes of one group.
-	affinity time.Duration
-	group    string
-	// sources, unless nil, are the only clients that are let in.
-	sources []netip.Prefix
-}
-
-func (r *route) equal(other *route) bool {
-	return r == other || (other != nil && slices.Equal(r.targets, other.targets) && r.affinity == other.affinity &&
-		r.group == other.group && (r.sources == nil) == (other.sources == nil) && slices.Equal(r.sources, other.sources))
-}
 
 // claim is an object's wish for a frontend.
 type claim struct {
@@ -62,30 +36,44 @@ type problem struct {
 	message string
 }
 
-// model is all that one view asks of this MCN's proxy.
+// model is what one view asks of this MCN's proxy, besides routes. It is shared, and never changes.
 type model struct {
-	routes   map[frontend]*route
-	services []*endpoints.Service
+	services endpoints.Services
 	members  []netip.Addr
 	// lost are the pod ranges of the MCNs that are lost, and their own addresses, where pods with hostNetwork are.
 	lost     []netip.Prefix
 	problems []problem
 }
 
-// modeller makes models, and remembers the claims of the Services that have not changed.
+// modeller makes models, and keeps the routes in step with them. It leaves alone the Services that have not changed.
 type modeller struct {
 	config   Config
 	resolver endpoints.Resolver
+	routing  routing
 	balanced bool
-	claims   map[*endpoints.Service][]claim
+	services endpoints.Services
+	// allocated are the frontends that each Service holds for certain, and contested its other claims, by its key.
+	allocated map[*endpoints.Service][]frontend
+	contested map[string][]claim
+	// settled are the frontends that went to contested claims.
+	settled []frontend
+}
+
+// newModeller starts with the routes to this MCN's own API server and DNS, which work even when it is cut off.
+func newModeller(config Config) *modeller {
+	const apiServicePort, dnsServicePort = 443, 53
+	m := &modeller{config: config, routing: newRouting(), allocated: map[*endpoints.Service][]frontend{}, contested: map[string][]claim{}}
+	apiServer := &route{targets: []netip.AddrPort{netip.AddrPortFrom(config.Address, api.APIPort)}}
+	m.routing.set(frontend{address: lookup.APIServiceIP(config.ServiceCIDR), protocol: unix.IPPROTO_TCP, port: apiServicePort}, apiServer)
+	for _, protocol := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
+		dns := frontend{address: lookup.DNSServiceIP(config.ServiceCIDR), protocol: protocol, port: dnsServicePort}
+		m.routing.set(dns, &route{targets: []netip.AddrPort{config.DNS}})
+	}
+	return m
 }
 
 func (m *modeller) build(view *state.View) *model {
-	if balanced := lookup.Farm(view).Spec.Balancer != nil; balanced != m.balanced {
-		m.balanced, m.claims = balanced, nil
-	}
 	next := &model{services: m.resolver.All(view)}
-	next.routes = make(map[frontend]*route, len(next.services)+3)
 	for _, member := range state.List[*api.Member](view, "") {
 		if member.Spec.Address.Is4() {
 			next.members = append(next.members, member.Spec.Address)
@@ -94,49 +82,43 @@ func (m *modeller) build(view *state.View) *model {
 			next.lost = append(next.lost, member.Spec.PodCIDR, netip.PrefixFrom(member.Spec.Address, member.Spec.Address.BitLen()))
 		}
 	}
-	m.addOwnRoutes(next)
-
-	var contested []claim
-	known := make(map[*endpoints.Service][]claim, len(next.services))
-	for _, service := range next.services {
-		claims, cached := m.claims[service]
-		if !cached {
-			claims = m.serviceClaims(service)
-		}
-		known[service] = claims
-		for _, c := range claims {
-			if c.allocated {
-				next.grant(c)
-			} else {
-				contested = append(contested, c)
-			}
-		}
+	m.routing.revoke(m.settled)
+	if balanced := lookup.Farm(view).Spec.Balancer != nil; balanced != m.balanced {
+		m.allocate(nil)
+		m.balanced = balanced
 	}
-	m.claims = known
+	m.allocate(next.services)
+	var contested []claim
+	for _, key := range slices.Sorted(maps.Keys(m.contested)) {
+		contested = append(contested, m.contested[key]...)
+	}
 	m.settle(view, next, append(contested, m.hostPortClaims(view)...))
 	return next
 }
 
-// addOwnRoutes leads to this MCN's own API server and DNS, which work even when it is cut off.
-func (m *modeller) addOwnRoutes(next *model) {
-	const apiServicePort, dnsServicePort = 443, 53
-	apiServer := &route{targets: []netip.AddrPort{netip.AddrPortFrom(m.config.Address, api.APIPort)}}
-	next.routes[frontend{address: lookup.APIServiceIP(m.config.ServiceCIDR), protocol: unix.IPPROTO_TCP, port: apiServicePort}] = apiServer
-	for _, protocol := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
-		dns := frontend{address: lookup.DNSServiceIP(m.config.ServiceCIDR), protocol: protocol, port: dnsServicePort}
-		next.routes[dns] = &route{targets: []netip.AddrPort{m.config.DNS}}
+// allocate takes the claims of the Services that changed. All old ones go first, since a frontend may have changed hands.
+func (m *modeller) allocate(services endpoints.Services) {
+	var fresh []*endpoints.Service
+	for was, is := range services.Since(m.services) {
+		if was != nil {
+			m.routing.revoke(m.allocated[was])
+			delete(m.allocated, was)
+			delete(m.contested, state.KeyOf(was))
+		}
+		if is != nil {
+			fresh = append(fresh, is)
+		}
 	}
-}
-
-func (next *model) grant(c claim) {
-	if next.routes[c.frontend] != nil {
-		return
+	for _, service := range fresh {
+		for _, c := range m.serviceClaims(service) {
+			if c.allocated {
+				m.allocated[service] = append(m.allocated[service], m.routing.grant(c)...)
+			} else {
+				m.contested[state.KeyOf(service)] = append(m.contested[state.KeyOf(service)], c)
+			}
+		}
 	}
-	next.routes[c.frontend] = c.route
-	if c.insideRoute != nil {
-		c.inside = true
-		next.routes[c.frontend] = c.insideRoute
-	}
+	m.services = services
 }
 
 // settle grants the claims that anyone may make. The oldest object wins.
@@ -146,6 +128,7 @@ func (m *modeller) settle(view *state.View, next *model, claims []claim) {
 	})
 	ingress := len(state.List[*networkingv1.Ingress](view, "")) > 0
 	holders := map[frontend]state.Object{}
+	m.settled = nil
 	for _, c := range claims {
 		var why string
 		onHost := !c.address.IsValid() || slices.Contains(next.members, c.address) || m.config.FarmPodCIDR.Contains(c.address)
@@ -156,7 +139,7 @@ func (m *modeller) settle(view *state.View, next *model, claims []claim) {
 			why = fmt.Sprintf("%s %s has it", view.Schema().TypeOf(holder).GVK.Kind, state.KeyOf(holder))
 		case c.address.IsValid() && (!c.address.IsGlobalUnicast() || m.config.ServiceCIDR.Contains(c.address)):
 			why = "that address cannot be forwarded"
-		case next.routes[c.frontend] != nil:
+		case m.routing.routes[c.frontend] != nil:
 			why = "it is a Service's node port"
 		case onHost:
 			why = reservedFor(c.frontend, ingress)
@@ -166,7 +149,7 @@ func (m *modeller) settle(view *state.View, next *model, claims []claim) {
 			continue
 		}
 		holders[c.frontend] = c.owner
-		next.grant(c)
+		m.settled = append(m.settled, m.routing.grant(c)...)
 	}
 }
 
@@ -182,26 +165,4 @@ func reservedFor(f frontend, ingress bool) string {
 		return "the built-in ingress uses that port while an Ingress exists"
 	}
 	return ""
-}
-
-func (f frontend) String() string {
-	text := fmt.Sprintf("TCP port %d", f.port)
-	if f.protocol == unix.IPPROTO_UDP {
-		text = fmt.Sprintf("UDP port %d", f.port)
-	}
-	if f.address.IsValid() {
-		return text + " of " + f.address.String()
-	}
-	return text
-}
-
-// service finds a Service by name, or returns nil.
-func (next *model) service(namespace, name string) *endpoints.Service {
-	i, found := slices.BinarySearchFunc(next.services, state.Key(namespace, name), func(s *endpoints.Service, key string) int {
-		return cmp.Compare(s.Namespace+"/"+s.Name, key)
-	})
-	if !found {
-		return nil
-	}
-	return next.services[i]
 }

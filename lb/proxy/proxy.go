@@ -115,7 +115,7 @@ func (p *Proxy) run(ctx context.Context, report func(error)) error {
 		return err
 	}
 	defer watcher.Close()
-	k := &kernel{config: p.config, table: table, modeller: modeller{config: p.config}}
+	k := &kernel{config: p.config, table: table, modeller: newModeller(p.config)}
 	p.reroute(k)
 	if err := p.follow(k, p.config.Store.View()); err != nil {
 		return err
@@ -199,7 +199,7 @@ func (p *Proxy) current() (*model, <-chan struct{}) {
 // The channel is closed when the answer may have changed. Withdraw covers callers that ask for each request.
 func (p *Proxy) Endpoints(namespace, name, portName string) ([]netip.AddrPort, <-chan struct{}) {
 	model, changed := p.current()
-	service := model.service(namespace, name)
+	service := model.services.Find(namespace, name)
 	if service == nil {
 		return nil, changed
 	}

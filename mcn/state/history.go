@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -50,6 +51,20 @@ func (c Change) Meta() metav1.Object {
 		return c.New.meta
 	}
 	return c.Old.meta
+}
+
+// Key is the object's.
+func (c Change) Key() string { return cmp.Or(c.New, c.Old).key }
+
+// Sides returns the object of a change as it was and as it is. Either is nil where there was none.
+func Sides[T Object](c Change) (was, is T) {
+	if c.Old != nil {
+		was = c.Old.Object().(T)
+	}
+	if c.New != nil {
+		is = c.New.Object().(T)
+	}
+	return was, is
 }
 
 // appendChanges adds how two tables differ, in key order. It fails when their histories do not meet.
