@@ -18,29 +18,34 @@ type kernel struct {
 	config   Config
 	table    *nft.Table
 	modeller *modeller
+	sweeps   sweeper
 	view     *state.View
 	model    *model
 	// damaged is true when the table may not be what the model says, so differences will not do.
 	damaged bool
 }
 
-func (k *kernel) program(view *state.View) error {
+// program brings the rules to a view, and returns the connections that this leaves stale.
+func (k *kernel) program(view *state.View) (staleFlows, error) {
 	if !view.Differs(k.view, inputs...) {
-		return nil
+		return staleFlows{}, nil
 	}
 	before, after := k.model, k.modeller.build(view)
 	changes := k.modeller.routing.takeChanges()
-	if before == nil || k.damaged {
-		before, changes = nil, k.modeller.routing.fromNothing()
+	applied := changes
+	if k.damaged {
+		before, applied = nil, k.modeller.routing.fromNothing()
+		changes = append(changes, applied...)
 	}
-	if err := k.apply(before, after, changes); err != nil {
-		return err
+	if err := k.apply(before, after, applied); err != nil {
+		return staleFlows{}, err
 	}
 	k.view, k.model, k.damaged = view, after, false
-	if err := clearStaleFlows(before, after, changes, k.modeller.routing.routes); err != nil {
-		k.config.Log.Warn("some clients may still be sent to pods that are gone", "error", err)
+	stale, err := findStale(before, after, changes, k.modeller.routing.routes)
+	if err != nil {
+		k.config.Log.Warn(unswept, "error", err)
 	}
-	return nil
+	return stale, nil
 }
 
 // apply takes the table from one model, or from any state for nil, to another.

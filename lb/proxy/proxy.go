@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/micro-cloud-node/mcn/lb/proxy/conntrack"
 	"github.com/micro-cloud-node/mcn/lb/proxy/nft"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/store"
@@ -23,6 +24,8 @@ const (
 	repairPause = 100 * time.Millisecond
 	// legacyPeriod is how often legacy iptables, which tells no one of changes, is looked at.
 	legacyPeriod = 15 * time.Second
+
+	unswept = "some clients may still be sent to pods that are gone"
 )
 
 // Pods is what the proxy asks of the pod network.
@@ -56,7 +59,7 @@ type Proxy struct {
 	config Config
 
 	mu sync.Mutex
-	// model is what the kernel has, and is right for the store's revision.
+	// model is what the kernel has. Revision is the store's last one whose rules are in and whose stale connections are gone.
 	model    *model
 	revision uint64
 	// advanced is closed when the revision rises, and changed when the model is replaced.
@@ -92,8 +95,13 @@ func (p *Proxy) reroute(k *kernel) {
 // Run keeps the rules in step with the store, and leaves them in force when it ends.
 // It reports nil once they are in, and the error if it fails.
 func (p *Proxy) Run(ctx context.Context, report func(error)) error {
+	sweeps := newSweeper()
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { p.sweep(sweeps) })
+	defer sweeping.Wait()
+	defer close(sweeps)
 	for {
-		err := p.run(ctx, report)
+		err := p.run(ctx, sweeps, report)
 		if !errors.Is(err, errDiverged) {
 			if err != nil {
 				report(err)
@@ -104,7 +112,7 @@ func (p *Proxy) Run(ctx context.Context, report func(error)) error {
 	}
 }
 
-func (p *Proxy) run(ctx context.Context, report func(error)) error {
+func (p *Proxy) run(ctx context.Context, sweeps sweeper, report func(error)) error {
 	table, err := nft.Open(tableName)
 	if err != nil {
 		return err
@@ -115,13 +123,13 @@ func (p *Proxy) run(ctx context.Context, report func(error)) error {
 		return err
 	}
 	defer watcher.Close()
-	k := &kernel{config: p.config, table: table, modeller: newModeller(p.config)}
+	k := &kernel{config: p.config, table: table, modeller: newModeller(p.config), sweeps: sweeps}
 	p.reroute(k)
 	if err := p.follow(k, p.config.Store.View()); err != nil {
 		return err
 	}
 	k.openFirewalls(ctx, true)
-	if err := widenConntrack(netfilterSettings); err != nil {
+	if err := conntrack.Widen(); err != nil {
 		p.config.Log.Warn("the kernel may drop new connections under load", "error", err)
 	}
 	report(nil)
@@ -171,20 +179,36 @@ func soon(pending <-chan time.Time) <-chan time.Time {
 
 // follow programs a view, and tells those who wait for it.
 func (p *Proxy) follow(k *kernel, view *state.View) error {
-	if err := k.program(view); err != nil {
+	stale, err := k.program(view)
+	if err != nil {
 		return err
 	}
-	p.publish(k.model, view.Revision())
+	p.publish(k.model)
+	k.sweeps.add(sweep{stale, view.Revision()})
 	return nil
 }
 
-func (p *Proxy) publish(programmed *model, revision uint64) {
+func (p *Proxy) publish(programmed *model) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.model != programmed {
 		close(p.changed)
 		p.model, p.changed = programmed, make(chan struct{})
 	}
+}
+
+func (p *Proxy) sweep(sweeps sweeper) {
+	for next := range sweeps {
+		if err := next.forget(); err != nil {
+			p.config.Log.Warn(unswept, "error", err)
+		}
+		p.advance(next.revision)
+	}
+}
+
+func (p *Proxy) advance(revision uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	close(p.advanced)
 	p.revision, p.advanced = revision, make(chan struct{})
 }

@@ -66,8 +66,8 @@ func TestWithdrawWaitsAsLongAsItMust(t *testing.T) {
 					member("a", "192.0.2.1", "10.64.0.0/24"), member("b", "192.0.2.2", "10.64.1.0/24"), member("c", "192.0.2.3", "10.64.2.0/24"))
 				began, peer := time.Now(), New(Config{})
 				own := New(Config{NodeName: "a", Store: s, Peers: peers{"id-b": peer}, Pods: oneConnection{began.Add(c.read), began.Add(c.closed)}})
-				own.publish(&model{}, s.View().Revision())
-				defer time.AfterFunc(c.peerLag, func() { peer.publish(&model{}, s.View().Revision()) }).Stop()
+				own.advance(s.View().Revision())
+				defer time.AfterFunc(c.peerLag, func() { peer.advance(s.View().Revision()) }).Stop()
 
 				err := own.Withdraw(t.Context(), pod)
 				if took := time.Since(began); took != c.want || (err != nil) != c.fails || (c.fails && !strings.Contains(err.Error(), "proxy of b")) {
