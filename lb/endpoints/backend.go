@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -87,44 +86,6 @@ func IsAPI(service *corev1.Service) bool {
 	return service.Namespace == corev1.NamespaceDefault && service.Name == apiServiceName
 }
 
-// PodPorts lists where a pod serves a Service's ports. A port whose name the pod lacks is left out.
-func PodPorts(service *corev1.Service, pod *corev1.Pod) []Port {
-	var ports []Port
-	for _, port := range service.Spec.Ports {
-		number := cmp.Or(port.TargetPort.IntVal, port.Port)
-		if port.TargetPort.Type == intstr.String {
-			number = namedPort(pod, port.TargetPort.StrVal, Protocol(port.Protocol))
-		}
-		if number != 0 {
-			ports = append(ports, Port{port.Name, Protocol(port.Protocol), uint16(number), ptr.Deref(port.AppProtocol, "")})
-		}
-	}
-	return ports
-}
-
-// ContainerPorts lists the ports of a pod's containers and sidecars.
-func ContainerPorts(pod *corev1.Pod) []corev1.ContainerPort {
-	var ports []corev1.ContainerPort
-	for i := range pod.Spec.Containers {
-		ports = append(ports, pod.Spec.Containers[i].Ports...)
-	}
-	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
-			ports = append(ports, c.Ports...)
-		}
-	}
-	return ports
-}
-
-func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) int32 {
-	for _, port := range ContainerPorts(pod) {
-		if port.Name == name && Protocol(port.Protocol) == protocol {
-			return port.ContainerPort
-		}
-	}
-	return 0
-}
-
 // build gathers a Service's backends. Live are the Nodes that are not lost.
 func build(r state.Reader, s *selection, usersSlices []*discoveryv1.EndpointSlice, live map[string]bool) *Service {
 	var backends []Backend
@@ -135,7 +96,7 @@ func build(r state.Reader, s *selection, usersSlices []*discoveryv1.EndpointSlic
 		backends, usersSlices = fromMembers(r), nil
 	case hasSelector(service):
 		for _, pod := range s.pods {
-			backends = append(backends, fromPod(service, pod, !live[pod.Spec.NodeName]))
+			backends = append(backends, pod.backend(service, !live[pod.nodeName]))
 		}
 	default:
 		given := state.Get[*legacyEndpoints](r, service.Namespace, service.Name)
@@ -167,19 +128,6 @@ func fromMembers(r state.Reader) (backends []Backend) {
 func parseAddress(text string) netip.Addr {
 	address, _ := netip.ParseAddr(text)
 	return address
-}
-
-func fromPod(service *corev1.Service, pod *corev1.Pod, lost bool) Backend {
-	b := Backend{
-		Address: parseAddress(pod.Status.PodIP), Ports: PodPorts(service, pod), NodeName: pod.Spec.NodeName,
-		serving: lookup.PodReady(pod) && !lost, terminating: pod.DeletionTimestamp != nil, lost: lost,
-		target: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-	}
-	b.Ready = service.Spec.PublishNotReadyAddresses || (b.serving && !b.terminating)
-	if pod.Spec.Subdomain == service.Name {
-		b.Hostname = pod.Spec.Hostname
-	}
-	return b
 }
 
 func fromEndpoints(endpoints *legacyEndpoints) []Backend {

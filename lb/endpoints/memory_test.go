@@ -30,6 +30,7 @@ func drawObject(t *rapid.T) (obj state.Object) {
 	case "pod":
 		p := pod(app, oneOf(t, 1, 2, 3), nodeName, oneOf[int32](t, 80, 81))
 		p.Labels["tier"], p.Status.PodIP = oneOf(t, "front", "front", "back"), oneOf(t, p.Status.PodIP, "10.64.0.1", "")
+		p.Status.Conditions[0].Status = oneOf(t, corev1.ConditionTrue, corev1.ConditionTrue, corev1.ConditionFalse)
 		p.Status.Phase, obj = oneOf(t, corev1.PodRunning, corev1.PodRunning, corev1.PodFailed), p
 	case "endpoints":
 		e := &legacyEndpoints{ObjectMeta: meta(name), Subsets: []legacySubset{{
@@ -87,12 +88,12 @@ func TestMemoryChangesNoBackendAndNoPlan(t *testing.T) {
 	})
 }
 
-func TestAChangeRedoesOnlyTheServicesThatItConcerns(t *testing.T) {
+func TestServicesThatAreAsTheyWereKeepTheirPointers(t *testing.T) {
 	w := newWorld(t)
 	w.put(service("x"), service("y"), service("z"), pod("x", 1, "a", 80), pod("y", 2, "a", 80), pod("z", 3, "a", 80))
 	var resolver Resolver
 	before := resolver.All(w.view)
-	w.put(pod("y", 1, "a", 80), service("w"))
+	w.put(pod("y", 1, "a", 80), service("w"), pod("z", 3, "a", 80), node("c", corev1.ConditionTrue))
 	w.remove(service("y"))
 	var redone []string
 	for was, is := range resolver.All(w.view).Since(before) {

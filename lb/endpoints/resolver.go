@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,7 @@ var Inputs = []state.Object{
 }
 
 // Resolver finds the backends of all Services. It works only on those that the changes since its
-// last call concern, and the others come back as the same pointers. The zero value is ready.
+// last call concern. One that is as it was comes back as the same pointer. The zero value is ready.
 type Resolver struct {
 	cursor        state.Cursor
 	live, avoided map[string]bool
@@ -110,11 +111,24 @@ func (res *Resolver) followService(change state.Change) *selection {
 }
 
 func (res *Resolver) followPod(was, is *corev1.Pod) {
+	var before, after *podFacts
+	if addressed(was) {
+		before = factsOf(was)
+	}
+	if addressed(is) {
+		after = factsOf(is)
+	}
+	// With the same facts, only a selection that the pod has left or joined is concerned.
+	same := reflect.DeepEqual(before, after)
 	for s := range res.selectors.of(was) {
-		s.pods, res.stale[s.key] = removeByName(s.pods, was), true
+		if !same || !Selects(s.service, is) {
+			s.pods, res.stale[s.key] = removeByName(s.pods, before), true
+		}
 	}
 	for s := range res.selectors.of(is) {
-		s.pods, res.stale[s.key] = insertByName(s.pods, is), true
+		if !same || !Selects(s.service, was) {
+			s.pods, res.stale[s.key] = insertByName(s.pods, after), true
+		}
 	}
 }
 
@@ -127,15 +141,20 @@ func (res *Resolver) resolve(r state.Reader, key string) *Service {
 	if len(res.avoided) > 0 && slices.ContainsFunc(service.Backends, func(b Backend) bool { return b.Ready && !res.avoided[b.NodeName] }) {
 		service.Backends = slices.DeleteFunc(service.Backends, func(b Backend) bool { return res.avoided[b.NodeName] })
 	}
+	if old := res.all.get(key); old != nil && old.Service == service.Service && sameItems(old.Backends, service.Backends) {
+		return old
+	}
 	return service
 }
 
 // Of finds the backends of one Service.
 func Of(r state.Reader, service *corev1.Service) *Service {
 	s := &selection{key: state.KeyOf(service), service: service}
-	s.pods = slices.DeleteFunc(state.List[*corev1.Pod](r, service.Namespace), func(pod *corev1.Pod) bool {
-		return !Selects(service, pod) || !addressed(pod)
-	})
+	for _, pod := range state.List[*corev1.Pod](r, service.Namespace) {
+		if Selects(service, pod) && addressed(pod) {
+			s.pods = append(s.pods, factsOf(pod))
+		}
+	}
 	usersSlices := slices.DeleteFunc(state.List[*discoveryv1.EndpointSlice](r, service.Namespace), func(slice *discoveryv1.EndpointSlice) bool {
 		return managed(slice) || slice.Labels[discoveryv1.LabelServiceName] != service.Name
 	})

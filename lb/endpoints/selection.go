@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/micro-cloud-node/mcn/mcn/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
@@ -16,11 +15,8 @@ import (
 type selection struct {
 	key     string
 	service *corev1.Service
-	pods    []*corev1.Pod
+	pods    []*podFacts
 }
-
-// addressed reports whether a pod can stand behind a Service.
-func addressed(pod *corev1.Pod) bool { return pod.Status.PodIP != "" && !lookup.PodFinished(pod) }
 
 func sameSelector(a, b *corev1.Service) bool {
 	return hasSelector(a) == hasSelector(b) && maps.Equal(a.Spec.Selector, b.Spec.Selector)
@@ -37,8 +33,12 @@ func selectPods(r state.Reader, selections []*selection) {
 	}
 	for namespace := range namespaces {
 		for _, pod := range state.List[*corev1.Pod](r, namespace) {
+			var facts *podFacts
 			for s := range index.of(pod) {
-				s.pods = append(s.pods, pod)
+				if facts == nil {
+					facts = factsOf(pod)
+				}
+				s.pods = append(s.pods, facts)
 			}
 		}
 	}
@@ -75,7 +75,7 @@ func (x selectorIndex) remove(s *selection) {
 // of yields the selections that a pod, which may be nil, belongs in.
 func (x selectorIndex) of(pod *corev1.Pod) iter.Seq[*selection] {
 	return func(yield func(*selection) bool) {
-		if pod == nil || !addressed(pod) {
+		if !addressed(pod) {
 			return
 		}
 		for key, value := range pod.Labels {
@@ -88,12 +88,14 @@ func (x selectorIndex) of(pod *corev1.Pod) iter.Seq[*selection] {
 	}
 }
 
+type named interface{ GetName() string }
+
 // insertByName puts an object into a list that is in order of name, and lacks it.
-func insertByName[T state.Object](list []T, obj T) []T {
+func insertByName[T named](list []T, obj T) []T {
 	i, _ := slices.BinarySearchFunc(list, obj.GetName(), func(other T, name string) int { return strings.Compare(other.GetName(), name) })
 	return slices.Insert(list, i, obj)
 }
 
-func removeByName[T state.Object](list []T, obj T) []T {
+func removeByName[T named](list []T, obj T) []T {
 	return slices.DeleteFunc(list, func(other T) bool { return other.GetName() == obj.GetName() })
 }

@@ -67,6 +67,7 @@ func (s scope) pick(n int) nft.Chain {
 			nft.All(nft.Mark(markProxied), nft.Draw(n), send),
 			// A packet that straddles a change may draw an index that has just gone.
 			nft.All(nft.Draw(1), send),
+			// Its frontend may have lost every target, or only its table been replaced. The client's next try gets the right answer.
 			nft.Drop(),
 		}
 	}}

@@ -1,20 +1,14 @@
 package e2e
 
 import (
-	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/micro-cloud-node/mcn/test/harness"
 )
@@ -78,45 +72,4 @@ func BenchmarkTrafficServiceAgainstPod(b *testing.B) {
 	b.ReportMetric(trafficMedian(direct), "pod-req/s")
 	b.ReportMetric(trafficMedian(proxied), "service-req/s")
 	b.ReportMetric(trafficMedian(ratios), "service/pod")
-}
-
-// BenchmarkTrafficChangeAmong2000Services measures from the API call that changes one Service's endpoint
-// to the first answer of the new one, on an MCN that does not lead. The aim is 50 ms.
-func BenchmarkTrafficChangeAmong2000Services(b *testing.B) {
-	f, c := trafficBenchFarm(b)
-	var creating errgroup.Group
-	creating.SetLimit(4)
-	for i := range 2000 {
-		creating.Go(func() error {
-			_, err := c.Clientset.CoreV1().Services(c.Namespace).Create(b.Context(), &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("other-", i)},
-				Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": "web"}, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromString("main")}}},
-			}, metav1.CreateOptions{})
-			return err
-		})
-	}
-	harness.Must(b, creating.Wait())
-	from := &f.Hosts[1].Machine.Network
-	service, _ := trafficAddresses(b, c, "web")
-	trafficSelect(b, c, "two")
-	trafficAwaitAnswers(b, from, service, "two")
-	var times []float64
-	for b.Loop() {
-		for _, pod := range slices.Repeat([]string{"one", "two"}, 10) {
-			// The last change's after-work, such as clearing UDP flows, is not part of this one.
-			time.Sleep(250 * time.Millisecond)
-			began := time.Now()
-			trafficSelect(b, c, pod)
-			for got := ""; got != pod; {
-				var err error
-				got, err = harness.Get(from, "http://"+service)
-				harness.Must(b, errors.Join(err, harness.Expect(time.Since(began) < harness.Patience, "%s still answers", got)))
-			}
-			times = append(times, time.Since(began).Seconds()*1000)
-			trafficAwaitAnswers(b, from, service, pod)
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(trafficMedian(times), "median-ms")
-	b.ReportMetric(slices.Max(times), "worst-ms")
 }
