@@ -92,7 +92,7 @@ func TestNoClientWaitsForALostMCN(t *testing.T) {
 			})}}
 			silent.Start()
 			t.Cleanup(silent.Close)
-			r.service("app", silent, silent)
+			r.service("app", silent)
 			r.ingress("app", everythingToApp)
 			other := r.pod(func(w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, "other ", req.RequestURI) })
 			go func() {
@@ -105,6 +105,35 @@ func TestNoClientWaitsForALostMCN(t *testing.T) {
 			r.client.Timeout = time.Minute
 			if got, _ := r.do(method, "http://a.test/", ""); got != want {
 				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+}
+
+func TestOnlyASafeRequestThatAStoppedPodLeftUnansweredIsRepeated(t *testing.T) {
+	for name, c := range map[string]struct {
+		method, want string
+		stopped      bool
+	}{
+		"a GET":                {http.MethodGet, "other", true},
+		"a POST":               {http.MethodPost, "502", true},
+		"a pod that broke off": {http.MethodGet, "502", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			other := r.pod(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "other") })
+			r.service("app", r.pod(func(http.ResponseWriter, *http.Request) {
+				r.change(func() {
+					if c.stopped {
+						r.endpoints["app"] = nil
+					}
+					r.endpoints["app"] = append(r.endpoints["app"], netip.MustParseAddrPort(other.Listener.Addr().String()))
+				})
+				panic(http.ErrAbortHandler)
+			}))
+			r.ingress("app", everythingToApp)
+			if got, _ := r.do(c.method, "http://a.test/", ""); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
 	}

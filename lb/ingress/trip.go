@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"sync/atomic"
 )
 
@@ -35,8 +36,7 @@ func (u *upload) Read(p []byte) (int, error) {
 
 func (*upload) Close() error { return nil }
 
-// RoundTrip moves on to the next endpoint when one takes no connection, since nothing was sent to it.
-// So does a request that is safe to repeat, when its pod's MCN is lost before the answer.
+// RoundTrip tries endpoints in turn, for as long as that is safe.
 func (t *trip) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Body != nil {
 		t.upload = &upload{body: r.Body}
@@ -49,12 +49,22 @@ func (t *trip) RoundTrip(r *http.Request) (*http.Response, error) {
 		if n == 0 {
 			return nil, errNoPod
 		}
-		response, err := p.upstreams[(turn+attempt)%n].roundTrip(r, (p.http2 || isGRPC(r)) && !upgrades(r))
-		again := errors.Is(err, errDial) || (errors.Is(err, errUnanswered) && errors.Is(err, errLost))
-		if !again || attempt+1 >= min(n, maxAttempts) {
+		u := p.upstreams[(turn+attempt)%n]
+		response, err := u.roundTrip(r, (p.http2 || isGRPC(r)) && !upgrades(r))
+		if err == nil || attempt+1 >= maxAttempts || !t.mayRetry(u, err, attempt+1 < n) {
 			return response, err
 		}
 	}
+}
+
+// mayRetry allows another try when nothing was sent. A request that is safe to repeat also gets one when its pod
+// has left or is lost, but not when a pod that should have answered broke off: it may be the request that ends pods.
+func (t *trip) mayRetry(tried *upstream, err error, untried bool) bool {
+	left := !slices.Contains(t.server.poolOf(t.backend).upstreams, tried)
+	if errors.Is(err, errUnanswered) {
+		return left || (untried && errors.Is(err, errLost))
+	}
+	return errors.Is(err, errDial) && (left || untried)
 }
 
 // answered keeps net/http from meddling with an answer that it is about to pass on.
