@@ -22,7 +22,7 @@ func oneOf[T any](t *rapid.T, values ...T) T { return rapid.SampledFrom(values).
 // drawObject gives one of few enough objects that they often meet.
 func drawObject(t *rapid.T) (obj state.Object) {
 	name, app, nodeName := oneOf(t, "x", "y", apiServiceName), oneOf(t, "x", "y"), oneOf(t, "a", "b")
-	switch oneOf(t, "service", "service", "pod", "pod", "endpoints", "slice", "node", "member") {
+	switch oneOf(t, "service", "service", "pod", "pod", "endpoints", "slice", "node", "member", "namespace") {
 	case "service":
 		s := service(name)
 		s.Spec.Selector = oneOf(t, service(app).Spec.Selector, map[string]string{"tier": "front"}, nil)
@@ -42,6 +42,8 @@ func drawObject(t *rapid.T) (obj state.Object) {
 		s.Labels, obj = map[string]string{discoveryv1.LabelServiceName: name, discoveryv1.LabelManagedBy: oneOf(t, manager, "user")}, s
 	case "node":
 		return node(nodeName, oneOf(t, corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown))
+	case "namespace":
+		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
 	default:
 		return &api.Member{ObjectMeta: metav1.ObjectMeta{Name: app}, Spec: api.MemberSpec{NodeName: nodeName, Address: netip.MustParseAddr(oneOf(t, "192.0.2.1", "192.0.2.2"))}}
 	}
@@ -54,6 +56,7 @@ func scramble(t *rapid.T, d *state.Draft) {
 		if obj := drawObject(t); oneOf(t, false, false, true) {
 			d.Remove(obj, "test")
 		} else {
+			obj.SetDeletionTimestamp(oneOf(t, nil, nil, nil, new(metav1.Unix(1, 0))))
 			d.Put(obj, "test")
 		}
 	}
@@ -62,6 +65,12 @@ func scramble(t *rapid.T, d *state.Draft) {
 func TestMemoryChangesNoBackendAndNoPlan(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
+		planning := state.NewPlanning(w.planner)
+		w.planner.Plan = func(d *state.Draft) {
+			if _, err := planning.Settle(d); err != nil {
+				t.Fatal(err)
+			}
+		}
 		var resolver Resolver
 		check := func(s state.Snapshot) {
 			var want Services

@@ -1,6 +1,7 @@
 package endpoints
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -61,7 +62,7 @@ func (res *Resolver) follow(r state.Reader, changes []state.Change) {
 	var fresh []*selection
 	nodes := false
 	for _, change := range changes {
-		switch change.Meta().(type) {
+		switch cmp.Or(change.New, change.Old).Object().(type) {
 		case *corev1.Service:
 			if s := res.followService(change); s != nil {
 				fresh = append(fresh, s)

@@ -18,34 +18,32 @@ type kernel struct {
 	config   Config
 	table    *nft.Table
 	modeller *modeller
-	sweeps   sweeper
+	sweeper  *sweeper
 	view     *state.View
 	model    *model
 	// damaged is true when the table may not be what the model says, so differences will not do.
 	damaged bool
 }
 
-// program brings the rules to a view, and returns the connections that this leaves stale.
-func (k *kernel) program(view *state.View) (staleFlows, error) {
+func (k *kernel) program(view *state.View) error {
 	if !view.Differs(k.view, inputs...) {
-		return staleFlows{}, nil
+		return nil
 	}
 	before, after := k.model, k.modeller.build(view)
 	changes := k.modeller.routing.takeChanges()
-	applied := changes
 	if k.damaged {
-		before, applied = nil, k.modeller.routing.fromNothing()
-		changes = append(changes, applied...)
+		before, changes = nil, k.modeller.routing.fromNothing()
 	}
-	if err := k.apply(before, after, applied); err != nil {
-		return staleFlows{}, err
-	}
-	k.view, k.model, k.damaged = view, after, false
 	stale, err := findStale(before, after, changes, k.modeller.routing.routes)
 	if err != nil {
 		k.config.Log.Warn(unswept, "error", err)
 	}
-	return stale, nil
+	k.sweeper.expect(stale, after.lost)
+	if err := k.apply(before, after, changes); err != nil {
+		return err
+	}
+	k.view, k.model, k.damaged = view, after, false
+	return nil
 }
 
 // apply takes the table from one model, or from any state for nil, to another.

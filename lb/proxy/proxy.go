@@ -99,7 +99,7 @@ func (p *Proxy) Run(ctx context.Context, report func(error)) error {
 	var sweeping sync.WaitGroup
 	sweeping.Go(func() { p.sweep(sweeps) })
 	defer sweeping.Wait()
-	defer close(sweeps)
+	defer close(sweeps.due)
 	for {
 		err := p.run(ctx, sweeps, report)
 		if !errors.Is(err, errDiverged) {
@@ -112,7 +112,7 @@ func (p *Proxy) Run(ctx context.Context, report func(error)) error {
 	}
 }
 
-func (p *Proxy) run(ctx context.Context, sweeps sweeper, report func(error)) error {
+func (p *Proxy) run(ctx context.Context, sweeps *sweeper, report func(error)) error {
 	table, err := nft.Open(tableName)
 	if err != nil {
 		return err
@@ -123,7 +123,7 @@ func (p *Proxy) run(ctx context.Context, sweeps sweeper, report func(error)) err
 		return err
 	}
 	defer watcher.Close()
-	k := &kernel{config: p.config, table: table, modeller: newModeller(p.config), sweeps: sweeps}
+	k := &kernel{config: p.config, table: table, modeller: newModeller(p.config), sweeper: sweeps}
 	p.reroute(k)
 	if err := p.follow(k, p.config.Store.View()); err != nil {
 		return err
@@ -179,12 +179,11 @@ func soon(pending <-chan time.Time) <-chan time.Time {
 
 // follow programs a view, and tells those who wait for it.
 func (p *Proxy) follow(k *kernel, view *state.View) error {
-	stale, err := k.program(view)
-	if err != nil {
+	if err := k.program(view); err != nil {
 		return err
 	}
 	p.publish(k.model)
-	k.sweeps.add(sweep{stale, view.Revision()})
+	k.sweeper.request(view.Revision())
 	return nil
 }
 
@@ -197,12 +196,13 @@ func (p *Proxy) publish(programmed *model) {
 	}
 }
 
-func (p *Proxy) sweep(sweeps sweeper) {
-	for next := range sweeps {
-		if err := next.forget(); err != nil {
+func (p *Proxy) sweep(sweeps *sweeper) {
+	for range sweeps.due {
+		revision, err := sweeps.sweep(conntrack.Forget)
+		if err != nil {
 			p.config.Log.Warn(unswept, "error", err)
 		}
-		p.advance(next.revision)
+		p.advance(revision)
 	}
 }
 

@@ -278,3 +278,23 @@ func TestDropPoliciesOfIptablesLetServicesThrough(t *testing.T) {
 		})
 	}
 }
+
+func TestAvoidedNodesGetConnectionsOnlyWhereThereIsNoOther(t *testing.T) {
+	r := newRig(t)
+	r.put(webService(), node("b", corev1.ConditionTrue), readyPod("far", "b", "10.64.1.2"), readyPod("near", "a", "10.64.0.2"))
+	await := func(want string) {
+		t.Helper()
+		isolate.Eventually(t, "the targets are "+want, func() bool {
+			got, _ := r.proxy.Endpoints("default", "web", "tcp")
+			return fmt.Sprint(got) == want
+		})
+	}
+	r.proxy.Avoid(map[string]bool{"b": true})
+	await("[10.64.0.2:8080]")
+	r.put(unready(readyPod("near", "a", "10.64.0.2")))
+	await("[10.64.1.2:8080]")
+	r.put(readyPod("near", "a", "10.64.0.2"))
+	await("[10.64.0.2:8080]")
+	r.proxy.Avoid(nil)
+	await("[10.64.0.2:8080 10.64.1.2:8080]")
+}

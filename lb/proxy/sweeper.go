@@ -7,112 +7,96 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/micro-cloud-node/mcn/lb/proxy/conntrack"
 )
 
-// staleFlows picks the tracked connections that would otherwise go on using a route that is no more.
-// A UDP client keeps its entry alive by sending. A TCP client of a lost MCN would wait
-// for minutes, where without its entry it is reset by its next packet.
-type staleFlows struct {
-	// udp holds the destinations whose route changed, with all their present targets.
-	udp  map[netip.AddrPort][]netip.AddrPort
-	lost []netip.Prefix
+// sweeper clears stale flows. A sweep walks all of the kernel's connections, so it is done beside the loop that
+// changes the rules. That loop tells of each change before it makes it, so that a sweep under way spares the new routes' flows.
+type sweeper struct {
+	// due holds a signal when a sweep is called for.
+	due chan struct{}
+
+	mu sync.Mutex
+	// turn counts the changes. Each thing to sweep for has the turn of the last one that named it, and whole is zero for none.
+	turn, whole uint64
+	udp         map[netip.AddrPort]doubt
+	lost        map[netip.Prefix]uint64
+	made        progress
 }
 
-// findStale returns what some changes have left stale, which is incomplete if there is an error.
-// Before is nil after the table was replaced.
-func findStale(before, after *model, changes []rerouting, routes map[frontend]*route) (stale staleFlows, err error) {
-	stale.udp = map[netip.AddrPort][]netip.AddrPort{}
-	local := sync.OnceValue(func() (addresses []netip.Addr) {
-		addresses, err = localAddresses()
-		return addresses
-	})
-	for _, change := range changes {
-		if change.protocol != unix.IPPROTO_UDP {
-			continue
-		}
-		addresses := []netip.Addr{change.address}
-		if !change.address.IsValid() {
-			addresses = local()
-		}
-		for _, address := range addresses {
-			f := frontend{address: address, protocol: change.protocol, port: change.port}
-			if routes[f] == nil && !change.address.IsValid() {
-				f.address = netip.Addr{}
-			}
-			stale.udp[netip.AddrPortFrom(address, f.port)] = allTargets(routes, f)
-		}
-	}
-	for _, subnet := range after.lost {
-		if before == nil || !slices.Contains(before.lost, subnet) {
-			stale.lost = append(stale.lost, subnet)
-		}
-	}
-	return stale, err
+// doubt is a destination whose flows are stale unless they lead to one of its targets.
+type doubt struct {
+	targets []netip.AddrPort
+	turn    uint64
 }
 
-func allTargets(routes map[frontend]*route, f frontend) (targets []netip.AddrPort) {
-	for _, f.inside = range []bool{true, false} {
-		if r := routes[f]; r != nil {
-			targets = append(targets, r.targets...)
-		}
-	}
-	return targets
+// progress is the last change that the kernel has, and the store's revision that goes with it.
+type progress struct{ turn, revision uint64 }
+
+func newSweeper() *sweeper {
+	return &sweeper{due: make(chan struct{}, 1), udp: map[netip.AddrPort]doubt{}, lost: map[netip.Prefix]uint64{}}
 }
 
-func localAddresses() (addresses []netip.Addr, err error) {
-	held, err := netlink.AddrList(nil, unix.AF_INET)
-	for _, address := range held {
-		if ip, ok := netip.AddrFromSlice(address.IP); ok && !ip.IsLoopback() {
-			addresses = append(addresses, ip.Unmap())
-		}
+// expect is told what a change is going to leave stale, and all the ranges that are then lost.
+func (s *sweeper) expect(stale staleFlows, lost []netip.Prefix) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.turn++
+	if stale.whole {
+		s.whole, s.udp = s.turn, map[netip.AddrPort]doubt{}
 	}
-	if errors.Is(err, netlink.ErrDumpInterrupted) {
-		err = nil
+	for destination, targets := range stale.udp {
+		s.udp[destination] = doubt{targets, s.turn}
 	}
-	return addresses, err
+	for _, subnet := range stale.lost {
+		s.lost[subnet] = s.turn
+	}
+	maps.DeleteFunc(s.lost, func(subnet netip.Prefix, _ uint64) bool { return !slices.Contains(lost, subnet) })
 }
 
-func (s staleFlows) forget() (err error) {
-	if len(s.udp) > 0 {
-		err = conntrack.Forget(conntrack.Class{Protocol: unix.IPPROTO_UDP}, func(flow conntrack.Flow) bool {
-			targets, changed := s.udp[flow.Destination]
-			return changed && flow.Protocol == unix.IPPROTO_UDP && !slices.Contains(targets, flow.Target)
-		})
-	}
-	if len(s.lost) > 0 {
-		err = errors.Join(err, conntrack.Forget(conntrack.Class{Mark: markProxied}, func(flow conntrack.Flow) bool {
-			return flow.Mark&markProxied != 0 && slices.ContainsFunc(s.lost, func(p netip.Prefix) bool { return p.Contains(flow.Target.Addr()) })
-		}))
-	}
-	return err
-}
-
-// sweep is what there is to forget before a revision has taken full effect.
-type sweep struct {
-	staleFlows
-	revision uint64
-}
-
-// sweeper holds the next sweep. A sweep walks all of the kernel's connections, so it is
-// done beside the loop that changes the rules, and the changes made meanwhile share the next one.
-type sweeper chan sweep
-
-func newSweeper() sweeper { return make(sweeper, 1) }
-
-// add never waits. Only one goroutine may call it.
-func (s sweeper) add(next sweep) {
+// request calls for a sweep, once the kernel has all the changes that were expected.
+func (s *sweeper) request(revision uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.made = progress{s.turn, revision}
 	select {
-	case waiting := <-s:
-		if len(waiting.udp) > 0 {
-			maps.Copy(waiting.udp, next.udp)
-			next.udp = waiting.udp
-		}
-		next.lost = append(waiting.lost, next.lost...)
+	case s.due <- struct{}{}:
 	default:
 	}
-	s <- next
+}
+
+// sweep returns the revision that has now taken full effect. Forget is conntrack.Forget.
+func (s *sweeper) sweep(forget func(conntrack.Class, func(conntrack.Flow) bool) error) (revision uint64, err error) {
+	s.mu.Lock()
+	made, udp, lost := s.made, len(s.udp) > 0, len(s.lost) > 0
+	s.mu.Unlock()
+	if udp {
+		err = forget(conntrack.Class{Protocol: unix.IPPROTO_UDP}, s.stale)
+	}
+	if lost {
+		err = errors.Join(err, forget(conntrack.Class{Mark: markProxied}, s.stale))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.whole <= made.turn {
+		s.whole = 0
+	}
+	maps.DeleteFunc(s.udp, func(_ netip.AddrPort, d doubt) bool { return d.turn <= made.turn })
+	maps.DeleteFunc(s.lost, func(_ netip.Prefix, turn uint64) bool { return turn <= made.turn })
+	return made.revision, err
+}
+
+func (s *sweeper) stale(flow conntrack.Flow) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	proxied := flow.Mark&markProxied != 0
+	for subnet := range s.lost {
+		if proxied && subnet.Contains(flow.Target.Addr()) {
+			return true
+		}
+	}
+	d, changed := s.udp[flow.Destination]
+	return flow.Protocol == unix.IPPROTO_UDP && (changed || (proxied && s.whole != 0)) && !slices.Contains(d.targets, flow.Target)
 }

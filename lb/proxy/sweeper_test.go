@@ -4,25 +4,78 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/micro-cloud-node/mcn/lb/proxy/conntrack"
+	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-func TestChangesDuringASweepShareTheNext(t *testing.T) {
-	at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.MustParseAddr(clusterIP), port) }
-	sweeps := newSweeper()
-	sweeps.add(sweep{revision: 1})
-	sweeps.add(sweep{staleFlows{udp: map[netip.AddrPort][]netip.AddrPort{at(1): {at(11)}, at(2): {at(12)}}}, 2})
-	sweeps.add(sweep{staleFlows{udp: map[netip.AddrPort][]netip.AddrPort{at(2): nil}, lost: []netip.Prefix{loopback}}, 3})
-	sweeps.add(sweep{revision: 4})
-	want := sweep{staleFlows{udp: map[netip.AddrPort][]netip.AddrPort{at(1): {at(11)}, at(2): nil}, lost: []netip.Prefix{loopback}}, 4}
-	if got := <-sweeps; !reflect.DeepEqual(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+func TestASweepGoesByTheChangesMadeWhileItRuns(t *testing.T) {
+	service, one, two := netip.MustParseAddrPort(clusterIP+":80"), netip.MustParseAddrPort("10.64.0.1:80"), netip.MustParseAddrPort("10.64.1.2:80")
+	s := newSweeper()
+	expect := func(lost []netip.Prefix, targets ...netip.AddrPort) {
+		s.expect(staleFlows{udp: map[netip.AddrPort][]netip.AddrPort{service: targets}, lost: lost}, lost)
+	}
+	sweep := func(want string, meanwhile func()) {
+		t.Helper()
+		stale := map[netip.AddrPort]bool{}
+		revision, err := s.sweep(func(_ conntrack.Class, picks func(conntrack.Flow) bool) error {
+			meanwhile()
+			for _, target := range []netip.AddrPort{one, two} {
+				stale[target] = picks(conntrack.Flow{Protocol: unix.IPPROTO_UDP, Destination: service, Target: target, Mark: markProxied})
+			}
+			return nil
+		})
+		if got := fmt.Sprint(revision, stale[one], stale[two]); got != want || err != nil {
+			t.Errorf("revision and staleness: got %s, want %s; error: %v", got, want, err)
+		}
+	}
+	expect([]netip.Prefix{netip.MustParsePrefix("10.64.1.0/24")}, one)
+	s.request(1)
+	sweep("1 false false", func() { expect(nil, one, two) })
+	expect(nil, two)
+	// The kernel does not have that change yet, so it must be swept for again.
+	sweep("1 true false", func() {})
+	s.request(2)
+	sweep("2 true false", func() {})
+	s.request(3)
+	sweep("3 false false", func() { t.Error("the connections were walked with nothing to look for") })
+}
+
+func TestUDPFlowsAreJudgedAgainAfterARestart(t *testing.T) {
+	r := newRig(t)
+	r.pod("first")
+	kept := webService()
+	kept.Name, kept.Spec.ClusterIP, kept.Spec.Ports[0].NodePort, kept.Spec.Ports[1].NodePort = "kept", "10.68.0.51", 30081, 30081
+	r.put(webService(), kept)
+	var conns []net.Conn
+	for _, port := range []string{":30080", ":30081"} {
+		conn, err := r.outside.dial("udp", hostIP+port, patient)
+		r.must(err)
+		defer conn.Close()
+		if conns = append(conns, conn); !strings.HasPrefix(exchange(conn, nil, patient), "first") {
+			t.Fatalf("%s is not served", port)
+		}
+	}
+	r.stop()
+	r.must(r.store.Update(t.Context(), func(d *state.Draft) error { d.Remove(webService(), "test"); return nil }))
+	r.stop = r.loop(r.proxy.Run)
+	r.put()
+	var ports []uint16
+	r.must(conntrack.Forget(conntrack.Class{Protocol: unix.IPPROTO_UDP}, func(flow conntrack.Flow) bool {
+		if slices.ContainsFunc(conns, func(c net.Conn) bool { return c.RemoteAddr().String() == flow.Destination.String() }) {
+			ports = append(ports, flow.Destination.Port())
+		}
+		return false
+	}))
+	if got := exchange(conns[0], nil, patient); got != "refused" || !slices.Equal(slices.Compact(ports), []uint16{30081}) {
+		t.Errorf("the deleted Service's client got %q, and the flows to ports %v were kept", got, ports)
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// ProgrammedPath is the peer route that answers once the proxy has programmed ?revision=.
+	// ProgrammedPath is the peer route that answers once ?revision= has taken full effect in the proxy.
 	ProgrammedPath = "/v1/proxy/programmed"
 
 	// proxiesLimit bounds the wait for the farm's proxies, and connectionsLimit that for a pod's connections.
@@ -92,7 +92,7 @@ func (p *Proxy) awaitMember(ctx context.Context, member *api.Member, revision ui
 	return nil
 }
 
-// await returns once this proxy has programmed a revision.
+// await returns once this proxy has programmed a revision, and cleared the flows that it left stale.
 func (p *Proxy) await(ctx context.Context, revision uint64) error {
 	for {
 		p.mu.Lock()

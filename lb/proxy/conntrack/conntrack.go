@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These are in the kernel's interface since Linux 5.8, and not in the netlink library.
+// The netlink library lacks these. The filter needs Linux 5.8.
 const (
 	attributeMarkMask  = 21
 	attributeFilter    = 25

@@ -1,0 +1,77 @@
+package proxy
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// staleFlows picks the tracked connections that would otherwise go on using a route that is no more.
+// A UDP client keeps its entry alive by sending. A TCP client of a lost MCN would wait
+// for minutes, where without its entry it is reset by its next packet.
+type staleFlows struct {
+	// udp holds the destinations whose route changed, with all their present targets.
+	udp map[netip.AddrPort][]netip.AddrPort
+	// whole is true when udp has every destination, so that a flow to any other has lost its route.
+	whole bool
+	lost  []netip.Prefix
+}
+
+// findStale returns what some changes have left stale, which is incomplete if there is an error.
+// Before is nil after the table was replaced.
+func findStale(before, after *model, changes []rerouting, routes map[frontend]*route) (stale staleFlows, err error) {
+	stale.udp = map[netip.AddrPort][]netip.AddrPort{}
+	local := sync.OnceValue(func() (addresses []netip.Addr) {
+		addresses, err = localAddresses()
+		return addresses
+	})
+	for _, change := range changes {
+		if change.protocol != unix.IPPROTO_UDP {
+			continue
+		}
+		addresses := []netip.Addr{change.address}
+		if !change.address.IsValid() {
+			addresses = local()
+		}
+		for _, address := range addresses {
+			f := frontend{address: address, protocol: change.protocol, port: change.port}
+			if routes[f] == nil && !change.address.IsValid() {
+				f.address = netip.Addr{}
+			}
+			stale.udp[netip.AddrPortFrom(address, f.port)] = allTargets(routes, f)
+		}
+	}
+	for _, subnet := range after.lost {
+		if before == nil || !slices.Contains(before.lost, subnet) {
+			stale.lost = append(stale.lost, subnet)
+		}
+	}
+	stale.whole = before == nil && err == nil
+	return stale, err
+}
+
+func allTargets(routes map[frontend]*route, f frontend) (targets []netip.AddrPort) {
+	for _, f.inside = range []bool{true, false} {
+		if r := routes[f]; r != nil {
+			targets = append(targets, r.targets...)
+		}
+	}
+	return targets
+}
+
+func localAddresses() (addresses []netip.Addr, err error) {
+	held, err := netlink.AddrList(nil, unix.AF_INET)
+	for _, address := range held {
+		if ip, ok := netip.AddrFromSlice(address.IP); ok && !ip.IsLoopback() {
+			addresses = append(addresses, ip.Unmap())
+		}
+	}
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		err = nil
+	}
+	return addresses, err
+}
