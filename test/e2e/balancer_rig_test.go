@@ -30,7 +30,7 @@ type balancerRig struct {
 	process *lab.Process
 }
 
-func startBalancer(t *testing.T, name string, host *harness.Host) *balancerRig {
+func startBalancer(t testing.TB, name string, host *harness.Host) *balancerRig {
 	t.Helper()
 	rig := &balancerRig{name: name, host: host}
 	rig.start(t)
@@ -44,7 +44,7 @@ func (r *balancerRig) control() string {
 	return r.host.IP + ":7948"
 }
 
-func (r *balancerRig) start(t *testing.T) {
+func (r *balancerRig) start(t testing.TB) {
 	t.Helper()
 	if r.name == balancerScript {
 		r.process = r.host.Background(t, "haproxy", "-f", harness.Source("examples/backends/shared-haproxy.cfg"))
@@ -69,7 +69,7 @@ func (r *balancerRig) end(signal syscall.Signal) error {
 }
 
 // spec is what a Farm says to use the balancer, with the key for its Secret.
-func (r *balancerRig) spec(t *testing.T) (spec *api.Backend, key string) {
+func (r *balancerRig) spec(t testing.TB) (spec *api.Backend, key string) {
 	if r.name == balancerScript {
 		return &api.Backend{Name: r.name, Settings: map[string]string{"runtimeAPI": r.control(), "host": r.host.IP}}, ""
 	}
@@ -78,7 +78,7 @@ func (r *balancerRig) spec(t *testing.T) (spec *api.Backend, key string) {
 }
 
 // caller speaks the protocol to the balancer as an MCN in the lab would.
-func (r *balancerRig) caller(t *testing.T, from *lab.Network) func(balancer.Wanted) (balancer.Observed, error) {
+func (r *balancerRig) caller(t testing.TB, from *lab.Network) func(balancer.Wanted) (balancer.Observed, error) {
 	spec, key := r.spec(t)
 	dir := t.TempDir()
 	script, err := os.ReadFile(harness.Source("examples/backends/mcn-" + balancerScript))
@@ -113,7 +113,7 @@ func (r *balancerRig) caller(t *testing.T, from *lab.Network) func(balancer.Want
 }
 
 // balancerTunnel returns an address on loopback that leads to one in the lab.
-func balancerTunnel(t *testing.T, network *lab.Network, address string) string {
+func balancerTunnel(t testing.TB, network *lab.Network, address string) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	harness.Must(t, err)
 	balancerAccept(t, listener, func(near net.Conn) {
@@ -126,7 +126,7 @@ func balancerTunnel(t *testing.T, network *lab.Network, address string) string {
 	return listener.Addr().String()
 }
 
-func balancerAccept(t *testing.T, listener net.Listener, serve func(net.Conn)) {
+func balancerAccept(t testing.TB, listener net.Listener, serve func(net.Conn)) {
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {

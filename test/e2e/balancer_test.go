@@ -19,13 +19,14 @@ import (
 )
 
 // balancerLoad starts 550 requests a second: on new connections, on kept ones, and slow ones on each.
-// The POSTs are sent again by neither the client nor the balancer, so nothing hides a cut.
+// The POSTs are sent again by neither the client nor the balancer, so nothing hides a cut of one.
 func balancerLoad(t *testing.T, from *lab.Network, url string) (check func()) {
 	streams := map[string]*load.Stream{
 		"new":             harness.Load(t, from, load.Config{URL: url, PerSecond: 150, NoRetry: true}),
-		"keep-alive":      harness.Load(t, from, load.Config{URL: url, PerSecond: 360, KeepAlive: true}),
+		"keep-alive":      harness.Load(t, from, load.Config{URL: url, PerSecond: 180, KeepAlive: true}),
+		"keep-alive POST": harness.Load(t, from, load.Config{URL: url, PerSecond: 180, KeepAlive: true, NoRetry: true}),
 		"slow":            harness.Load(t, from, load.Config{URL: url + "/?sleep=1500ms", PerSecond: 20, NoRetry: true}),
-		"slow keep-alive": harness.Load(t, from, load.Config{URL: url + "/?sleep=700ms", PerSecond: 20, KeepAlive: true}),
+		"slow keep-alive": harness.Load(t, from, load.Config{URL: url + "/?sleep=700ms", PerSecond: 20, KeepAlive: true, NoRetry: true}),
 	}
 	return func() {
 		t.Helper()
@@ -40,7 +41,7 @@ func balancerLoad(t *testing.T, from *lab.Network, url string) (check func()) {
 	}
 }
 
-func balancerStatus(t *testing.T, c *harness.Client) api.BalancerStatus {
+func balancerStatus(t testing.TB, c *harness.Client) api.BalancerStatus {
 	t.Helper()
 	var farm api.Farm
 	body, err := c.Clientset.RESTClient().Get().AbsPath("/apis/mcn.io/v1/farms/default").DoRaw(t.Context())
@@ -51,7 +52,7 @@ func balancerStatus(t *testing.T, c *harness.Client) api.BalancerStatus {
 	return farm.Status.Balancer
 }
 
-func balancerAwaitAttached(t *testing.T, c *harness.Client, n int) {
+func balancerAwaitAttached(t testing.TB, c *harness.Client, n int) {
 	t.Helper()
 	harness.Eventually(t, fmt.Sprint(n, " MCNs behind the balancer"), func() error {
 		status, attached := balancerStatus(t, c), 0
@@ -64,7 +65,7 @@ func balancerAwaitAttached(t *testing.T, c *harness.Client, n int) {
 	})
 }
 
-func balancerUse(t *testing.T, c *harness.Client, rig *balancerRig) {
+func balancerUse(t testing.TB, c *harness.Client, rig *balancerRig) {
 	t.Helper()
 	spec, key := rig.spec(t)
 	patch, err := json.Marshal(spec)

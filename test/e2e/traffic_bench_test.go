@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -10,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/micro-cloud-node/mcn/farm/lab"
+	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/test/harness"
 )
 
@@ -20,12 +23,31 @@ func trafficMedian(values []float64) float64 {
 
 // BenchmarkTrafficPowerCut measures how long requests fail after the leading MCN loses power. The aim is 8 s.
 func BenchmarkTrafficPowerCut(b *testing.B) {
-	var seconds []float64
-	for b.Loop() {
-		seconds = append(seconds, newTrafficHosts(b).cutPower(b).Seconds())
+	for _, balancer := range []string{"", backend.BuiltinBalancer, backend.HAProxyBalancer} {
+		b.Run(cmp.Or(balancer, "node-port"), func(b *testing.B) {
+			var seconds []float64
+			for b.Loop() {
+				s := newTrafficHosts(b)
+				url := "http://" + s.h3.IP + s.nodePort
+				if balancer != "" {
+					url = s.behind(b, balancer)
+				}
+				seconds = append(seconds, s.cutPower(b, url).Seconds())
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(slices.Max(seconds), "s-of-failures")
+		})
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(slices.Max(seconds), "s-of-failures")
+}
+
+// behind puts the Service behind a balancer on a host of its own, and returns its URL there.
+func (s trafficHosts) behind(b *testing.B, balancer string) string {
+	rig := startBalancer(b, balancer, s.farm.AddHost(b, "lb", lab.Size{}))
+	s.c.Kubectl(b, "patch", "service", "web", "-p", `{"spec":{"type":"LoadBalancer"}}`)
+	balancerUse(b, s.c, rig)
+	balancerAwaitAttached(b, s.c, len(s.farm.Hosts))
+	trafficAwaitAnswers(b, s.farm.Lab.Network, rig.host.IP, "one,two")
+	return "http://" + rig.host.IP
 }
 
 func trafficBenchFarm(b *testing.B) (*harness.Farm, *harness.Client) {

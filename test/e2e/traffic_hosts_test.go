@@ -186,14 +186,14 @@ func (s trafficHosts) tunnelIsForMembers(t *testing.T) {
 }
 
 func (s trafficHosts) powerCut(t *testing.T) {
-	t.Logf("failures stopped %s after the power cut", s.cutPower(t))
+	t.Logf("failures stopped %s after the power cut", s.cutPower(t, "http://"+s.h3.IP+s.nodePort))
 	trafficAwaitAnswers(t, &s.h3.Machine.Network, s.cluster, "two")
 }
 
-// cutPower takes h1 away under load through h3, and returns how long after that the last failed request was sent.
-func (s trafficHosts) cutPower(t testing.TB) time.Duration {
+// cutPower takes h1 away under load, and returns how long after that the last failed request was sent.
+func (s trafficHosts) cutPower(t testing.TB, url string) time.Duration {
 	const perSecond, timeout = 100, time.Second
-	stream := harness.Load(t, s.farm.Lab.Network, load.Config{URL: "http://" + s.h3.IP + s.nodePort, PerSecond: perSecond, Timeout: timeout})
+	stream := harness.Load(t, s.farm.Lab.Network, load.Config{URL: url, PerSecond: perSecond, Timeout: timeout})
 	trafficAwaitMore(t, stream, 20)
 	cut := time.Now()
 	s.h1.PowerCut(t)
