@@ -78,8 +78,15 @@ func TestForwardedHeadersCannotBeForgedWithUnderscores(t *testing.T) {
 }
 
 func TestNoClientWaitsForALostMCN(t *testing.T) {
-	for method, want := range map[string]string{http.MethodGet: "other /", http.MethodPost: "502"} {
-		t.Run(method, func(t *testing.T) {
+	for name, c := range map[string]struct {
+		method, want string
+		listed       bool
+	}{
+		"a GET":                         {http.MethodGet, "other /", false},
+		"a GET to a pod that is listed": {http.MethodGet, "other /", true},
+		"a POST":                        {http.MethodPost, "502", false},
+	} {
+		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			listener, err := net.Listen("tcp", "127.0.0.2:0")
 			if err != nil {
@@ -99,12 +106,15 @@ func TestNoClientWaitsForALostMCN(t *testing.T) {
 				<-entered
 				r.change(func() {
 					r.lost = []netip.Prefix{netip.MustParsePrefix("127.0.0.2/32")}
-					r.endpoints["app"] = []netip.AddrPort{netip.MustParseAddrPort(other.Listener.Addr().String())}
+					if !c.listed {
+						r.endpoints["app"] = nil
+					}
+					r.endpoints["app"] = append(r.endpoints["app"], addressOf(other))
 				})
 			}()
 			r.client.Timeout = time.Minute
-			if got, _ := r.do(method, "http://a.test/", ""); got != want {
-				t.Errorf("got %q, want %q", got, want)
+			if got, _ := r.do(c.method, "http://a.test/", ""); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
 	}
@@ -127,7 +137,7 @@ func TestOnlyASafeRequestThatAStoppedPodLeftUnansweredIsRepeated(t *testing.T) {
 					if c.stopped {
 						r.endpoints["app"] = nil
 					}
-					r.endpoints["app"] = append(r.endpoints["app"], netip.MustParseAddrPort(other.Listener.Addr().String()))
+					r.endpoints["app"] = append(r.endpoints["app"], addressOf(other))
 				})
 				panic(http.ErrAbortHandler)
 			}))
@@ -136,5 +146,21 @@ func TestOnlyASafeRequestThatAStoppedPodLeftUnansweredIsRepeated(t *testing.T) {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+func TestAPodThatLeftTakesNoTurnFromTheOthers(t *testing.T) {
+	for _, order := range [][]int{{0, 1}, {1, 0}} {
+		r := newRig(t)
+		pods := []*httptest.Server{r.pod(echo), r.pod(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "well") })}
+		r.service("app", r.pod(func(http.ResponseWriter, *http.Request) {
+			r.change(func() { r.endpoints["app"] = []netip.AddrPort{addressOf(pods[order[0]]), addressOf(pods[order[1]])} })
+			panic(http.ErrAbortHandler)
+		}))
+		r.ingress("app", everythingToApp)
+		pods[0].Close()
+		if got, _ := r.do(http.MethodGet, "http://a.test/", ""); got != "well" {
+			t.Errorf("with the pods in the order %v, got %q", order, got)
+		}
 	}
 }

@@ -116,7 +116,7 @@ func (r *rig) service(name string, pods ...*httptest.Server) {
 	r.change(func() {
 		r.endpoints[name] = nil
 		for _, pod := range pods {
-			r.endpoints[name] = append(r.endpoints[name], netip.MustParseAddrPort(pod.Listener.Addr().String()))
+			r.endpoints[name] = append(r.endpoints[name], addressOf(pod))
 		}
 	})
 }
@@ -198,4 +198,8 @@ func (r *rig) expect(answers map[string]string) {
 			r.t.Errorf("%s: got %q, want %q", url, got, want)
 		}
 	}
+}
+
+func addressOf(pod *httptest.Server) netip.AddrPort {
+	return netip.MustParseAddrPort(pod.Listener.Addr().String())
 }

@@ -42,29 +42,44 @@ func (t *trip) RoundTrip(r *http.Request) (*http.Response, error) {
 		t.upload = &upload{body: r.Body}
 		r.Body = t.upload
 	}
-	turn := t.backend.turn.Add(1)
-	for attempt := uint64(0); ; attempt++ {
+	turn, tried := t.backend.turn.Add(1), make([]*upstream, 0, maxAttempts)
+	var failure error
+	for len(tried) < maxAttempts {
 		p := t.server.poolOf(t.backend)
-		n := uint64(len(p.upstreams))
-		if n == 0 {
+		if len(p.upstreams) == 0 {
 			return nil, errNoPod
 		}
-		u := p.upstreams[(turn+attempt)%n]
+		u := untried(p.upstreams, turn, tried)
+		if u == nil {
+			break
+		}
 		response, err := u.roundTrip(r, (p.http2 || isGRPC(r)) && !upgrades(r))
-		if err == nil || attempt+1 >= maxAttempts || !t.mayRetry(u, err, attempt+1 < n) {
+		if err == nil || !t.mayRetry(u, err) {
 			return response, err
 		}
+		tried, failure = append(tried, u), err
 	}
+	return nil, failure
 }
 
-// mayRetry allows another try when nothing was sent. A request that is safe to repeat also gets one when its pod
-// has left or is lost, but not when a pod that should have answered broke off: it may be the request that ends pods.
-func (t *trip) mayRetry(tried *upstream, err error, untried bool) bool {
-	left := !slices.Contains(t.server.poolOf(t.backend).upstreams, tried)
-	if errors.Is(err, errUnanswered) {
-		return left || (untried && errors.Is(err, errLost))
+// untried returns the first endpoint from a turn on that has not been tried, or nil.
+func untried(upstreams []*upstream, turn uint64, tried []*upstream) *upstream {
+	n := uint64(len(upstreams))
+	for i := range n {
+		if u := upstreams[(turn+i)%n]; !slices.Contains(tried, u) {
+			return u
+		}
 	}
-	return errors.Is(err, errDial) && (left || untried)
+	return nil
+}
+
+// mayRetry allows another try when the pod took no connection. A request that is safe to repeat also gets one
+// when its pod has left or is lost, but not when a pod that is still in service broke off a new connection.
+func (t *trip) mayRetry(tried *upstream, err error) bool {
+	if errors.Is(err, errUnanswered) {
+		return errors.Is(err, errLost) || !slices.Contains(t.server.poolOf(t.backend).upstreams, tried)
+	}
+	return errors.Is(err, errDial)
 }
 
 // answered keeps net/http from meddling with an answer that it is about to pass on.

@@ -20,7 +20,7 @@ const (
 // upstreamIdle is shorter than the 5 s after which many servers close a connection, so that a request does not cross that.
 var upstreamIdle = 4 * time.Second
 
-// errDial marks a failure before any of the request was sent.
+// errDial marks a failure to connect. Only a repeatable request can have been sent before it, on a spare line.
 var errDial = errors.New("cannot connect")
 
 // upstream is one endpoint, and the connections to it.
