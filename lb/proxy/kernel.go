@@ -38,7 +38,7 @@ func (k *kernel) program(view *state.View) error {
 	if err != nil {
 		k.config.Log.Warn(unswept, "error", err)
 	}
-	k.sweeper.expect(stale, after.lost)
+	k.sweeper.expect(stale, after.live)
 	if err := k.apply(before, after, changes); err != nil {
 		return err
 	}

@@ -41,7 +41,9 @@ type model struct {
 	services endpoints.Services
 	members  []netip.Addr
 	// lost are the pod ranges of the MCNs that are lost, and their own addresses, where pods with hostNetwork are.
-	lost     []netip.Prefix
+	lost []netip.Prefix
+	// live are the same ranges of the MCNs that are not. One whose Node is deleted is in neither.
+	live     []netip.Prefix
 	problems []problem
 }
 
@@ -78,8 +80,12 @@ func (m *modeller) build(view *state.View) *model {
 		if member.Spec.Address.Is4() {
 			next.members = append(next.members, member.Spec.Address)
 		}
-		if node := state.Get[*corev1.Node](view, "", member.Spec.NodeName); node != nil && lookup.NodeLost(node) {
-			next.lost = append(next.lost, member.Spec.PodCIDR, netip.PrefixFrom(member.Spec.Address, member.Spec.Address.BitLen()))
+		if node := state.Get[*corev1.Node](view, "", member.Spec.NodeName); node != nil {
+			ranges := &next.live
+			if lookup.NodeLost(node) {
+				ranges = &next.lost
+			}
+			*ranges = append(*ranges, member.Spec.PodCIDR, netip.PrefixFrom(member.Spec.Address, member.Spec.Address.BitLen()))
 		}
 	}
 	m.routing.revoke(m.settled)

@@ -24,6 +24,8 @@ const (
 	repairPause = 100 * time.Millisecond
 	// legacyPeriod is how often legacy iptables, which tells no one of changes, is looked at.
 	legacyPeriod = 15 * time.Second
+	// sweepPause is the longest wait before a failed sweep is tried again.
+	sweepPause = 5 * time.Second
 
 	unswept = "some clients may still be sent to pods that are gone"
 )
@@ -196,11 +198,23 @@ func (p *Proxy) publish(programmed *model) {
 	}
 }
 
+// sweep advances the revision even when it fails, since the rules are in and no pod's stop should wait for a retry.
 func (p *Proxy) sweep(sweeps *sweeper) {
-	for range sweeps.due {
+	var retry <-chan time.Time
+	for {
+		select {
+		case _, open := <-sweeps.due:
+			if !open {
+				return
+			}
+		case <-retry:
+		}
 		revision, err := sweeps.sweep(conntrack.Forget)
-		if err != nil {
+		if err != nil && retry == nil {
 			p.config.Log.Warn(unswept, "error", err)
+		}
+		if retry = nil; err != nil {
+			retry = time.After(sweepPause)
 		}
 		p.advance(revision)
 	}

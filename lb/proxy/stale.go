@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -63,15 +62,14 @@ func allTargets(routes map[frontend]*route, f frontend) (targets []netip.AddrPor
 	return targets
 }
 
+// localAddresses goes by the routes, as the rules do. Some clouds deliver a balancer's address by a route, with no link that holds it.
 func localAddresses() (addresses []netip.Addr, err error) {
-	held, err := netlink.AddrList(nil, unix.AF_INET)
-	for _, address := range held {
-		if ip, ok := netip.AddrFromSlice(address.IP); ok && !ip.IsLoopback() {
+	local := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL}
+	routes, err := netlink.RouteListFiltered(unix.AF_INET, local, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE)
+	for _, route := range routes {
+		if ip, ok := netip.AddrFromSlice(route.Dst.IP); ok && !ip.IsLoopback() {
 			addresses = append(addresses, ip.Unmap())
 		}
-	}
-	if errors.Is(err, netlink.ErrDumpInterrupted) {
-		err = nil
 	}
 	return addresses, err
 }

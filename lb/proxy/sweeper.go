@@ -39,8 +39,8 @@ func newSweeper() *sweeper {
 	return &sweeper{due: make(chan struct{}, 1), udp: map[netip.AddrPort]doubt{}, lost: map[netip.Prefix]uint64{}}
 }
 
-// expect is told what a change is going to leave stale, and all the ranges that are then lost.
-func (s *sweeper) expect(stale staleFlows, lost []netip.Prefix) {
+// expect is told what a change is going to leave stale, and all the ranges that are then live.
+func (s *sweeper) expect(stale staleFlows, live []netip.Prefix) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.turn++
@@ -53,7 +53,7 @@ func (s *sweeper) expect(stale staleFlows, lost []netip.Prefix) {
 	for _, subnet := range stale.lost {
 		s.lost[subnet] = s.turn
 	}
-	maps.DeleteFunc(s.lost, func(subnet netip.Prefix, _ uint64) bool { return !slices.Contains(lost, subnet) })
+	maps.DeleteFunc(s.lost, func(subnet netip.Prefix, _ uint64) bool { return slices.Contains(live, subnet) })
 }
 
 // request calls for a sweep, once the kernel has all the changes that were expected.
@@ -67,7 +67,7 @@ func (s *sweeper) request(revision uint64) {
 	}
 }
 
-// sweep returns the revision that has now taken full effect. Forget is conntrack.Forget.
+// sweep returns the revision that it swept for. After an error the next one does its work again. Forget is conntrack.Forget.
 func (s *sweeper) sweep(forget func(conntrack.Class, func(conntrack.Flow) bool) error) (revision uint64, err error) {
 	s.mu.Lock()
 	made, udp, lost := s.made, len(s.udp) > 0, len(s.lost) > 0
@@ -78,6 +78,9 @@ func (s *sweeper) sweep(forget func(conntrack.Class, func(conntrack.Flow) bool) 
 	if lost {
 		err = errors.Join(err, forget(conntrack.Class{Mark: markProxied}, s.stale))
 	}
+	if err != nil {
+		return made.revision, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.whole <= made.turn {
@@ -85,7 +88,7 @@ func (s *sweeper) sweep(forget func(conntrack.Class, func(conntrack.Flow) bool) 
 	}
 	maps.DeleteFunc(s.udp, func(_ netip.AddrPort, d doubt) bool { return d.turn <= made.turn })
 	maps.DeleteFunc(s.lost, func(_ netip.Prefix, turn uint64) bool { return turn <= made.turn })
-	return made.revision, err
+	return made.revision, nil
 }
 
 func (s *sweeper) stale(flow conntrack.Flow) bool {

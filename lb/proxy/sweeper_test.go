@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -19,8 +20,9 @@ import (
 func TestASweepGoesByTheChangesMadeWhileItRuns(t *testing.T) {
 	service, one, two := netip.MustParseAddrPort(clusterIP+":80"), netip.MustParseAddrPort("10.64.0.1:80"), netip.MustParseAddrPort("10.64.1.2:80")
 	s := newSweeper()
-	expect := func(lost []netip.Prefix, targets ...netip.AddrPort) {
-		s.expect(staleFlows{udp: map[netip.AddrPort][]netip.AddrPort{service: targets}, lost: lost}, lost)
+	far := []netip.Prefix{netip.MustParsePrefix("10.64.1.0/24")}
+	expect := func(lost, live []netip.Prefix, targets ...netip.AddrPort) {
+		s.expect(staleFlows{udp: map[netip.AddrPort][]netip.AddrPort{service: targets}, lost: lost}, live)
 	}
 	sweep := func(want string, meanwhile func()) {
 		t.Helper()
@@ -36,16 +38,42 @@ func TestASweepGoesByTheChangesMadeWhileItRuns(t *testing.T) {
 			t.Errorf("revision and staleness: got %s, want %s; error: %v", got, want, err)
 		}
 	}
-	expect([]netip.Prefix{netip.MustParsePrefix("10.64.1.0/24")}, one)
+	expect(far, nil, one)
 	s.request(1)
-	sweep("1 false false", func() { expect(nil, one, two) })
-	expect(nil, two)
+	sweep("1 false false", func() { expect(nil, far, one, two) })
+	expect(nil, far, two)
 	// The kernel does not have that change yet, so it must be swept for again.
 	sweep("1 true false", func() {})
 	s.request(2)
 	sweep("2 true false", func() {})
 	s.request(3)
 	sweep("3 false false", func() { t.Error("the connections were walked with nothing to look for") })
+
+	// The lost MCN's Node is deleted before its flows are found, and then the sweep fails.
+	expect(far, nil, one, two)
+	expect(nil, nil, one, two)
+	s.request(4)
+	if _, err := s.sweep(func(conntrack.Class, func(conntrack.Flow) bool) error { return unix.ENOBUFS }); !errors.Is(err, unix.ENOBUFS) {
+		t.Errorf("the failed sweep gave %v", err)
+	}
+	sweep("4 false true", func() {})
+}
+
+func TestAUDPFlowToAnAddressThatIsLocalByRouteIsMoved(t *testing.T) {
+	r := newRig(t)
+	r.sh(r.host, "ip route add local 198.51.100.7/32 dev lo")
+	defer r.sh(r.host, "ip route del local 198.51.100.7/32 dev lo")
+	first, _ := r.pod("first")
+	r.put(webService())
+	conn, err := r.outside.dial("udp", "198.51.100.7:30080", patient)
+	r.must(err)
+	defer conn.Close()
+	before := exchange(conn, nil, patient)
+	r.pod("second")
+	r.put(unready(first))
+	if after := exchange(conn, nil, patient); !strings.HasPrefix(before, "first") || !strings.HasPrefix(after, "second") {
+		t.Errorf("the client got %q, and then %q", before, after)
+	}
 }
 
 func TestUDPFlowsAreJudgedAgainAfterARestart(t *testing.T) {
