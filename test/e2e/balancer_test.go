@@ -22,11 +22,12 @@ import (
 // The POSTs are sent again by neither the client nor the balancer, so nothing hides a cut of one.
 func balancerLoad(t *testing.T, from *lab.Network, url string) (check func()) {
 	streams := map[string]*load.Stream{
-		"new":             harness.Load(t, from, load.Config{URL: url, PerSecond: 150, NoRetry: true}),
-		"keep-alive":      harness.Load(t, from, load.Config{URL: url, PerSecond: 180, KeepAlive: true}),
-		"keep-alive POST": harness.Load(t, from, load.Config{URL: url, PerSecond: 180, KeepAlive: true, NoRetry: true}),
-		"slow":            harness.Load(t, from, load.Config{URL: url + "/?sleep=1500ms", PerSecond: 20, NoRetry: true}),
-		"slow keep-alive": harness.Load(t, from, load.Config{URL: url + "/?sleep=700ms", PerSecond: 20, KeepAlive: true, NoRetry: true}),
+		"new":                  harness.Load(t, from, load.Config{URL: url, PerSecond: 150, NoRetry: true}),
+		"keep-alive":           harness.Load(t, from, load.Config{URL: url, PerSecond: 180, KeepAlive: true}),
+		"keep-alive POST":      harness.Load(t, from, load.Config{URL: url, PerSecond: 180, KeepAlive: true, NoRetry: true}),
+		"slow":                 harness.Load(t, from, load.Config{URL: url + "/?sleep=1500ms", PerSecond: 20, NoRetry: true}),
+		"slow keep-alive":      harness.Load(t, from, load.Config{URL: url + "/?sleep=700ms", PerSecond: 10, KeepAlive: true}),
+		"slow keep-alive POST": harness.Load(t, from, load.Config{URL: url + "/?sleep=700ms", PerSecond: 10, KeepAlive: true, NoRetry: true}),
 	}
 	return func() {
 		t.Helper()
@@ -88,7 +89,8 @@ func balancerChurn(t *testing.T, farm *harness.DevFarm, c *harness.Client, shrin
 	c.Kubectl(t, "scale", "deployment", "web", "--replicas", "6")
 	c.AwaitPods(t, "app=web", 6)
 	balancerAwaitAttached(t, c, 2)
-	c.Kubectl(t, "set", "env", "deployment/web", "RELEASE=2")
+	// The pods that the scale-down stops exit at once on SIGTERM.
+	c.Kubectl(t, "patch", "deployment", "web", "-p", `{"spec":{"template":{"spec":{"containers":[{"name":"web","args":["-abrupt"]}]}}}}`)
 	c.Kubectl(t, "rollout", "status", "deployment/web")
 	shrink(url, func() { c.Kubectl(t, "scale", "deployment", "web", "--replicas", "2") })
 	harness.Eventually(t, "one machine to be left", func() error {
