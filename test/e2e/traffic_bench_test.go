@@ -85,8 +85,10 @@ func BenchmarkTrafficServiceAgainstPod(b *testing.B) {
 	}
 	var direct, proxied, ratios []float64
 	for b.Loop() {
-		for range 9 {
+		// One pair is off by a tenth or more either way, so it takes many, and neither side always goes first.
+		for range 30 {
 			d, p := rate(pod), rate(service)
+			p, d = (p+rate(service))/2, (d+rate(pod))/2
 			direct, proxied, ratios = append(direct, d), append(proxied, p), append(ratios, p/d)
 		}
 	}
@@ -94,4 +96,6 @@ func BenchmarkTrafficServiceAgainstPod(b *testing.B) {
 	b.ReportMetric(trafficMedian(direct), "pod-req/s")
 	b.ReportMetric(trafficMedian(proxied), "service-req/s")
 	b.ReportMetric(trafficMedian(ratios), "service/pod")
+	b.ReportMetric(slices.Min(ratios), "lowest-round")
+	b.ReportMetric(slices.Max(ratios), "highest-round")
 }
