@@ -31,7 +31,8 @@ const (
 // lookAhead plays out on the board what is already under way: pods stop, MCNs start,
 // drains finish and launched machines arrive. What is then homeless is real demand.
 func (p *pass) lookAhead() {
-	pods := p.drainDemand()
+	p.unreplaced = p.drainDemand()
+	pods := slices.Clone(p.unreplaced)
 	for _, node := range p.board.Nodes {
 		p.dropTerminating(node)
 		if !node.Ready && !node.Leaving {

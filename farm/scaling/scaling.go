@@ -38,6 +38,8 @@ type pass struct {
 	rollouts   []*rollout
 	claims     []*claim
 	clearances []*clearance
+	// unreplaced are stand-ins for the pods of draining MCNs whose replacements have not been made yet.
+	unreplaced []*weights.Pod
 	// homeless are the pods that get no MCN, even once everything under way has happened.
 	homeless []*weights.Pod
 	// outlook says what the farm does for each pod that waits.

@@ -226,7 +226,10 @@ func (p *pass) rehouse(m *machine, moved []*weights.Pod) (keep string) {
 	freed := slices.DeleteFunc(slices.Clone(p.homeless), func(pod *weights.Pod) bool { return len(pod.Spec.TopologySpreadConstraints) == 0 })
 	p.board.Place(freed)
 	weights.SortPods(moved)
-	left := p.board.Place(moved)
+	left := p.overtaken(m.node, moved)
+	if len(left) == 0 {
+		left = p.board.Place(moved)
+	}
 	p.unplace(freed)
 	if len(left) > 0 {
 		return noRoomFor(left[0])
@@ -237,6 +240,29 @@ func (p *pass) rehouse(m *machine, moved []*weights.Pod) (keep string) {
 		return "without it the farm would launch another"
 	}
 	return ""
+}
+
+// overtaken returns the pods of drains under way that would lose their room if an MCN's pods moved first,
+// as they do when a budget holds those drains up. It leaves the board as it is.
+func (p *pass) overtaken(leaving *weights.Node, moved []*weights.Pod) []*weights.Pod {
+	var later []*weights.Pod
+	var homes []*weights.Node
+	for _, pod := range p.unreplaced {
+		if pod.Node != nil && pod.Node != leaving && !pod.Node.Leaving {
+			later, homes = append(later, pod), append(homes, pod.Node)
+		}
+	}
+	if len(later) == 0 {
+		return nil
+	}
+	p.unplace(later)
+	p.board.Place(moved)
+	left := p.board.Place(slices.Clone(later))
+	p.unplace(slices.Concat(moved, later))
+	for i, pod := range later {
+		p.board.Add(pod, homes[i])
+	}
+	return left
 }
 
 // othersBusy reports whether the MCNs that the moved pods may use would reach the scale-down mark with them.
