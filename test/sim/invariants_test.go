@@ -173,7 +173,8 @@ func checkSkew(l layout, node *corev1.Node, pod *corev1.Pod) error {
 			}
 			counts[domain] += 0
 			for _, other := range pods {
-				if other.DeletionTimestamp == nil && lookup.Selected(c.LabelSelector, other.Labels) {
+				// The pod itself may be told to stop later in the commit that places it.
+				if (other == pod || other.DeletionTimestamp == nil) && lookup.Selected(c.LabelSelector, other.Labels) {
 					counts[domain]++
 				}
 			}
