@@ -73,22 +73,33 @@ func (p *pass) settleFamilies() {
 		if judged[family] = true; p.cheapest(func(s *set) bool { return p.takes(s, first) }) != nil {
 			continue
 		}
-		for _, pod := range p.homeless {
-			pod.Alone = pod.Alone || weights.Family(pod.Pod) == family
+		members := slices.DeleteFunc(slices.Clone(p.homeless), func(pod *weights.Pod) bool { return weights.Family(pod.Pod) != family })
+		for _, pod := range members {
+			pod.Alone = true
 		}
-		node := p.board.Roomiest(first)
-		if node == nil {
-			continue
-		}
-		if working(node) && weights.Waits(first.Pod) {
-			nominate(p.podWriter(), first, node)
-		}
-		p.board.Add(first, node)
-		changed = true
+		changed = p.startFamily(members) || changed
 	}
 	if changed {
 		p.homeless = p.board.Place(slices.DeleteFunc(p.homeless, func(pod *weights.Pod) bool { return pod.Node != nil }))
 	}
+}
+
+// startFamily seats the first member that fits anywhere. Variants may differ in weight,
+// and one that was passed over here would have a machine launched for it on every pass.
+func (p *pass) startFamily(members []*weights.Pod) bool {
+	for i, pod := range members {
+		if i > 0 && weights.Alike(pod, members[i-1]) {
+			continue
+		}
+		if node := p.board.Roomiest(pod); node != nil {
+			if working(node) && weights.Waits(pod.Pod) {
+				nominate(p.podWriter(), pod, node)
+			}
+			p.board.Add(pod, node)
+			return true
+		}
+	}
+	return false
 }
 
 // loadClaims groups the homeless pods that have been nominated to an MCN.
