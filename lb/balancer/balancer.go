@@ -42,6 +42,8 @@ type Listener struct {
 	HealthPort uint16 `json:"healthPort,omitempty"`
 	// Opaque says that the traffic is not to be taken for plain HTTP, whatever it looks like.
 	Opaque bool `json:"opaque,omitempty"`
+	// HTTP says that the port is meant for plain HTTP, so a client that has yet to speak is not waiting for the server.
+	HTTP bool `json:"http,omitempty"`
 	// SourceRanges, if any, hold the only clients to be served.
 	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
 	// Targets leaves out the MCNs that are to have no connection at all.

@@ -86,7 +86,7 @@ func want(r state.Reader, members []member, leaving map[string]time.Duration, dr
 
 func ingressListeners() []Listener {
 	return []Listener{
-		{Name: listenerHTTP, Protocol: tcp, Port: 80, TargetPort: 80},
+		{Name: listenerHTTP, Protocol: tcp, Port: 80, TargetPort: 80, HTTP: true},
 		{Name: listenerHTTPS, Protocol: tcp, Port: 443, TargetPort: 443, Opaque: true},
 	}
 }
@@ -124,7 +124,7 @@ func listenerOf(service *corev1.Service, port corev1.ServicePort) (Listener, err
 		Name:    fmt.Sprintf("%s.%s.%s-%d", service.Namespace, service.Name, strings.ToLower(string(port.Protocol)), port.Port),
 		Service: service.Namespace + "/" + service.Name, Protocol: string(port.Protocol),
 		Port: uint16(port.Port), TargetPort: uint16(port.NodePort), HealthPort: uint16(service.Spec.HealthCheckNodePort),
-		Opaque: port.AppProtocol != nil && *port.AppProtocol != "http",
+		Opaque: port.AppProtocol != nil && *port.AppProtocol != "http", HTTP: meantForHTTP(port),
 	}
 	if port.NodePort == 0 {
 		return listener, fmt.Errorf("it has no node port for the balancer to send to: set allocateLoadBalancerNodePorts")
@@ -141,4 +141,11 @@ func listenerOf(service *corev1.Service, port corev1.ServicePort) (Listener, err
 		listener.SourceRanges = append(listener.SourceRanges, prefix.Masked())
 	}
 	return listener, nil
+}
+
+func meantForHTTP(port corev1.ServicePort) bool {
+	if port.AppProtocol != nil {
+		return *port.AppProtocol == "http"
+	}
+	return port.Port == 80 || port.Name == "http" || strings.HasPrefix(port.Name, "http-")
 }

@@ -29,6 +29,7 @@ type rig struct {
 	*Balancer
 	servers map[netip.Addr]*httptest.Server
 	port    uint16
+	http    bool
 }
 
 func newRig(t *testing.T, handlers map[netip.Addr]http.HandlerFunc) *rig {
@@ -60,7 +61,7 @@ func (r *rig) dial(ctx context.Context, network, address string) (net.Conn, erro
 
 func (r *rig) converge(t *testing.T, a, b api.BalancerState) (address string, targets []balancer.Target) {
 	t.Helper()
-	listener := balancer.Listener{Name: "web", Protocol: "TCP", Port: r.port, TargetPort: 1, Targets: []balancer.Target{{Address: mcnA, State: a}, {Address: mcnB, State: b}}}
+	listener := balancer.Listener{Name: "web", Protocol: "TCP", Port: r.port, TargetPort: 1, HTTP: r.http, Targets: []balancer.Target{{Address: mcnA, State: a}, {Address: mcnB, State: b}}}
 	observed, err := r.Converge(t.Context(), balancer.Wanted{Listeners: []balancer.Listener{listener}})
 	if err != nil || observed.Listeners[0].Error != "" {
 		t.Fatal(observed, err)
@@ -209,17 +210,37 @@ func TestARequestThatCannotBeRepeatedLeavesAnOldLink(t *testing.T) {
 	address, _ := r.converge(t, api.BalancerAttached, api.BalancerAttached)
 	ask := connect(t, address)
 	first := ask(post)
-	f := r.frontends["web"]
-	f.mu.Lock()
-	for _, target := range f.targets {
-		for l := range target.links {
-			l.opened = l.opened.Add(-linkLife)
-		}
-	}
-	f.mu.Unlock()
+	r.ageLink(t)
 	if got := first + ask(get) + ask(post); got != "aab" && got != "bba" {
 		t.Errorf("a POST, and then a GET and a POST on an old link, were answered by %q", got)
 	}
+}
+
+func TestAFirstRequestLeavesAnOldLinkToo(t *testing.T) {
+	r := newRig(t, map[netip.Addr]http.HandlerFunc{mcnA: says(mcnA.String()), mcnB: says(mcnB.String())})
+	r.http = true
+	address, _ := r.converge(t, api.BalancerAttached, api.BalancerAttached)
+	ask := connect(t, address)
+	old := r.ageLink(t)
+	if got := ask(post); got == old.String() || got == "failed" {
+		t.Errorf("a POST on a connection that had been silent on %s got %q", old, got)
+	}
+}
+
+// ageLink makes the one link too old for a POST, and returns its MCN.
+func (r *rig) ageLink(t *testing.T) (mcn netip.Addr) {
+	f := r.frontends["web"]
+	eventually(t, "there is a link", func() bool {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		for _, target := range f.targets {
+			for l := range target.links {
+				l.opened, mcn = l.opened.Add(-linkLife), target.address.Addr()
+			}
+		}
+		return mcn.IsValid()
+	})
+	return mcn
 }
 
 func TestSilentMCNIsPassedOver(t *testing.T) {

@@ -20,8 +20,8 @@ type exchange struct {
 	requests, responses framer
 	// methods are those of the requests that await the end of their response.
 	methods []string
-	// answered is true once a whole response has passed.
-	answered bool
+	// proven is true on a port that is meant for HTTP, and elsewhere once a whole response has passed.
+	proven bool
 	// repeatable is the one request under way, until its response starts.
 	repeatable []byte
 }
@@ -70,7 +70,7 @@ func (e *exchange) response(data []byte) {
 	e.repeatable = nil
 	e.opaque = len(e.methods) == 0 || !e.responses.feed(data, e.responseStarts, func() {
 		if e.responses.body != bodyLater {
-			e.methods, e.answered = e.methods[1:], true
+			e.methods, e.proven = e.methods[1:], true
 		}
 	})
 }

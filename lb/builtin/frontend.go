@@ -135,7 +135,7 @@ func (f *frontend) serve() {
 			continue
 		}
 		listener, from := f.spec(), client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-		s := &session{frontend: f, client: client, exchange: exchange{opaque: listener.Opaque}}
+		s := &session{frontend: f, client: client, exchange: exchange{opaque: listener.Opaque, proven: listener.HTTP}}
 		if len(listener.SourceRanges) > 0 && !slices.ContainsFunc(listener.SourceRanges, func(p netip.Prefix) bool { return p.Contains(from) }) {
 			s.reset()
 			continue

@@ -80,7 +80,7 @@ func (s *session) relink() (err error) {
 
 // outlived reports whether data starts a request that is too late for the link, and if so prepares the link's end. It needs mu.
 func (s *session) outlived(data []byte) bool {
-	if !s.exchange.between() || !s.exchange.answered || startsRepeatable(data) || time.Since(s.link.opened) < linkLife {
+	if !s.exchange.between() || !s.exchange.proven || startsRepeatable(data) || time.Since(s.link.opened) < linkLife {
 		return false
 	}
 	// A plain close holds a local port for a minute, and a few hundred busy clients would use them all.
@@ -158,7 +158,7 @@ func (s *session) linkEnded(l *link, cause error) {
 		return
 	}
 	switch request := s.exchange.takeRepeatable(); {
-	case !s.over && s.exchange.between() && s.exchange.answered:
+	case !s.over && s.exchange.between() && s.exchange.proven:
 		l.release()
 		s.link = nil
 		_ = s.client.SetReadDeadline(time.Now().Add(linger))

@@ -39,11 +39,19 @@ frontend idle
 `
 
 // sniffing sends HTTP/1.1 to a backend that balances each request, so that keep-alive clients leave a draining MCN unharmed.
-const sniffing = `  tcp-request inspect-delay 200ms
-  tcp-request content set-var(sess.http) bool(true) if HTTP_1.1
+const sniffing = `  tcp-request inspect-delay %s
+%s  tcp-request content set-var(sess.http) bool(true) if HTTP_1.1
   tcp-request content switch-mode http if HTTP_1.1
   use_backend http:%s if { var(sess.http) -m bool }
 `
+
+// Where the server may speak first, a client is given only a moment. On a port for HTTP it may be a spare connection
+// of a pool or a browser, which would stay with one pod if it were passed on. It is waited for, and in the end closed.
+const (
+	guessDelay = "200ms"
+	httpDelay  = "1m"
+	closeMute  = "  tcp-request content reject unless { req.len gt 0 }\n"
+)
 
 // httpBackend gives each request a connection of its own, so that none goes to a pod that has left its Service.
 const httpBackend = `  mode http
@@ -90,8 +98,12 @@ func render(listen netip.Addr, listeners []balancer.Listener, withServers bool) 
 		if len(listener.SourceRanges) > 0 {
 			text.WriteString("  tcp-request connection reject unless allowed\n")
 		}
-		if !listener.Opaque {
-			fmt.Fprintf(&text, sniffing, listener.Name)
+		switch {
+		case listener.Opaque:
+		case listener.HTTP:
+			fmt.Fprintf(&text, sniffing, httpDelay, closeMute, listener.Name)
+		default:
+			fmt.Fprintf(&text, sniffing, guessDelay, "", listener.Name)
 		}
 		fmt.Fprintf(&text, "  default_backend tcp:%s\n", listener.Name)
 		for i, backend := range backendsOf(listener) {

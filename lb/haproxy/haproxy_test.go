@@ -10,9 +10,11 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/micro-cloud-node/mcn/lb/balancer"
 	"github.com/micro-cloud-node/mcn/mcn/api"
@@ -92,25 +94,53 @@ func TestAKeptConnectionIsNotTiedToOnePod(t *testing.T) {
 	}
 	mcn.Start()
 	defer mcn.Close()
-	address := front(t, mcn, 0)
-	// HAProxy takes a client that is slow to speak for one that does not speak HTTP, as any may be on a busy machine.
-	var got string
+	greeter, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer greeter.Close()
+	go func() {
+		for conn, err := greeter.Accept(); err == nil; conn, err = greeter.Accept() {
+			fmt.Fprint(conn, "hello")
+			_ = conn.Close()
+		}
+	}()
+	web, other := listenerFor(t, "web", mcn.Listener), listenerFor(t, "other", greeter)
+	web.HTTP = true
+	addresses := publish(t, web, other)
+
+	// The client stays silent until HAProxy has given up waiting for a later one, on a port where the server may speak first.
+	conn := dial(t, addresses[0])
+	if greeting, err := io.ReadAll(dial(t, addresses[1])); string(greeting) != "hello" {
+		t.Fatalf("the greeting is %q: %v", greeting, err)
+	}
+	if got := postTwice(t, conn); got != "11" {
+		t.Errorf("the requests' places on their connections to the MCN are %s", got)
+	}
+	// On any other port, a client that speaks in time is known by its request. On a busy machine it may not.
+	guessed := front(t, mcn, 0)
 	for range 5 {
-		if got = postTwice(t, address); got == "11" {
+		if postTwice(t, dial(t, guessed)) == "11" {
 			return
 		}
 	}
-	t.Errorf("the requests' places on their connections to the MCN are %s", got)
+	t.Error("a client on a port that is not meant for HTTP was tied to one pod")
 }
 
-// postTwice returns the answers to two requests on one connection.
-func postTwice(t *testing.T, address netip.AddrPort) (answers string) {
+func dial(t *testing.T, address netip.AddrPort) net.Conn {
 	t.Helper()
 	conn, err := net.Dial("tcp", address.String())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close()
+	t.Cleanup(func() { _ = conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	return conn
+}
+
+// postTwice returns the answers to two requests.
+func postTwice(t *testing.T, conn net.Conn) (answers string) {
+	t.Helper()
 	reader := bufio.NewReader(conn)
 	for range 2 {
 		fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n")
@@ -125,32 +155,49 @@ func postTwice(t *testing.T, address netip.AddrPort) (answers string) {
 	return answers
 }
 
-// front publishes a server on loopback, behind a number of MCNs that refuse connections.
-func front(t *testing.T, server *httptest.Server, refusing int) netip.AddrPort {
+// listenerFor leads a free port to a server on loopback.
+func listenerFor(t *testing.T, name string, server net.Listener) balancer.Listener {
 	t.Helper()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	_ = free.Close()
-	address, back := netip.MustParseAddrPort(free.Addr().String()), netip.MustParseAddrPort(server.Listener.Addr().String())
-	listener := balancer.Listener{Name: "web", Protocol: "TCP", Port: address.Port(), TargetPort: back.Port()}
+	address, back := netip.MustParseAddrPort(free.Addr().String()), netip.MustParseAddrPort(server.Addr().String())
+	return balancer.Listener{
+		Name: name, Protocol: "TCP", Port: address.Port(), TargetPort: back.Port(),
+		Targets: []balancer.Target{{Address: back.Addr(), State: api.BalancerAttached}},
+	}
+}
+
+func publish(t *testing.T, listeners ...balancer.Listener) (addresses []netip.AddrPort) {
+	t.Helper()
+	b := newBalancer(t)
+	observed, err := b.Converge(t.Context(), balancer.Wanted{Listeners: listeners})
+	for i, listener := range listeners {
+		if err != nil || observed.Listeners[i].Error != "" {
+			t.Fatal(observed, err)
+		}
+		addresses = append(addresses, netip.AddrPortFrom(b.config.Listen, listener.Port))
+	}
+	return addresses
+}
+
+// front publishes a server on loopback, behind a number of MCNs that refuse connections.
+func front(t *testing.T, server *httptest.Server, refusing int) netip.AddrPort {
+	t.Helper()
+	listener := listenerFor(t, "web", server.Listener)
 	for i := range refusing {
 		listener.HealthPort = 1
-		listener.Targets = append(listener.Targets, balancer.Target{Address: netip.AddrFrom4([4]byte{127, 0, 1, byte(i + 1)}), State: api.BalancerAttached})
+		listener.Targets = slices.Insert(listener.Targets, i, balancer.Target{Address: netip.AddrFrom4([4]byte{127, 0, 1, byte(i + 1)}), State: api.BalancerAttached})
 	}
-	listener.Targets = append(listener.Targets, balancer.Target{Address: back.Addr(), State: api.BalancerAttached})
-	observed, err := newBalancer(t).Converge(t.Context(), balancer.Wanted{Listeners: []balancer.Listener{listener}})
-	if err != nil || observed.Listeners[0].Error != "" {
-		t.Fatal(observed, err)
-	}
-	return address
+	return publish(t, listener)[0]
 }
 
 func TestTheOneMCNWithALocalPodIsFound(t *testing.T) {
 	mcn := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "a") }))
 	defer mcn.Close()
-	if got := postTwice(t, front(t, mcn, 19)); got != "aa" {
+	if got := postTwice(t, dial(t, front(t, mcn, 19))); got != "aa" {
 		t.Errorf("got %q", got)
 	}
 }

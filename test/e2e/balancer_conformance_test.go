@@ -91,7 +91,9 @@ func (s *balancerSuite) listener(name string, port uint16, targets balancerTarge
 }
 
 func (s *balancerSuite) web(targets balancerTargets) balancer.Listener {
-	return s.listener("web", 80, targets)
+	listener := s.listener("web", 80, targets)
+	listener.HTTP = true
+	return listener
 }
 
 func (s *balancerSuite) echo(targets balancerTargets) balancer.Listener {
@@ -206,8 +208,7 @@ func (s *balancerSuite) drains(t *testing.T) {
 
 func (s *balancerSuite) movesKeepAlive(t *testing.T) {
 	s.settle(t, balancerBoth, s.web(balancerBoth))
-	// With several connections the client opens spare ones. Those say nothing, so they are not known to be HTTP, and hold a drain.
-	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, Connections: 1, NoRetry: true})
+	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, NoRetry: true})
 	for turn, stays := range []string{"a", "b", "a", "b"} {
 		targets := balancerTargets{"a": api.BalancerDraining, "b": api.BalancerDraining}
 		targets[stays] = api.BalancerAttached
