@@ -143,9 +143,10 @@ func listenerOf(service *corev1.Service, port corev1.ServicePort) (Listener, err
 	return listener, nil
 }
 
+// meantForHTTP does not go by the number: a server that speaks first may be on any port, and would never be heard.
 func meantForHTTP(port corev1.ServicePort) bool {
 	if port.AppProtocol != nil {
 		return *port.AppProtocol == "http"
 	}
-	return port.Port == 80 || port.Name == "http" || strings.HasPrefix(port.Name, "http-")
+	return port.Name == "http" || strings.HasPrefix(port.Name, "http-")
 }

@@ -11,7 +11,7 @@ func TestWhichPortsAreMeantForHTTP(t *testing.T) {
 		port corev1.ServicePort
 		want bool
 	}{
-		{corev1.ServicePort{Port: 80}, true},
+		{corev1.ServicePort{Port: 80}, false},
 		{corev1.ServicePort{Port: 3000, Name: "http"}, true},
 		{corev1.ServicePort{Port: 3000, Name: "http-admin"}, true},
 		{corev1.ServicePort{Port: 3000, AppProtocol: new("http")}, true},
