@@ -91,9 +91,7 @@ func (s *balancerSuite) listener(name string, port uint16, targets balancerTarge
 }
 
 func (s *balancerSuite) web(targets balancerTargets) balancer.Listener {
-	listener := s.listener("web", 80, targets)
-	listener.HTTP = true
-	return listener
+	return s.listener("web", 80, targets)
 }
 
 func (s *balancerSuite) echo(targets balancerTargets) balancer.Listener {
@@ -207,12 +205,23 @@ func (s *balancerSuite) drains(t *testing.T) {
 }
 
 func (s *balancerSuite) movesKeepAlive(t *testing.T) {
-	s.settle(t, balancerBoth, s.web(balancerBoth))
-	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, NoRetry: true})
+	// With several connections the client opens spare ones. Those say nothing, so only their port can show that they are HTTP.
+	t.Run("on any port", func(t *testing.T) { s.movesClient(t, false, 1) })
+	t.Run("with spare connections on a port for HTTP", func(t *testing.T) { s.movesClient(t, true, 0) })
+}
+
+func (s *balancerSuite) movesClient(t *testing.T, forHTTP bool, connections int) {
+	web := func(targets balancerTargets) balancer.Listener {
+		listener := s.web(targets)
+		listener.HTTP = forHTTP
+		return listener
+	}
+	s.settle(t, balancerBoth, web(balancerBoth))
+	stream := harness.Load(t, s.from, load.Config{URL: "http://" + s.host.IP, PerSecond: 500, KeepAlive: true, Connections: connections, NoRetry: true})
 	for turn, stays := range []string{"a", "b", "a", "b"} {
 		targets := balancerTargets{"a": api.BalancerDraining, "b": api.BalancerDraining}
 		targets[stays] = api.BalancerAttached
-		listeners := []balancer.Listener{s.web(targets), s.echo(targets)}[:1+turn/2]
+		listeners := []balancer.Listener{web(targets), s.echo(targets)}[:1+turn/2]
 		s.settle(t, balancerTargets{stays: api.BalancerAttached}, listeners...)
 		before, _ := stream.Counts()
 		harness.Eventually(t, "more requests", func() error {

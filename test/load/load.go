@@ -26,6 +26,8 @@ type Config struct {
 	PerSecond int
 	// KeepAlive reuses connections. Otherwise each request makes a new one.
 	KeepAlive bool
+	// Connections is the most that are open at once, or zero for no limit.
+	Connections int
 	// NoRetry counts a request as failed when the server closes a reused connection just as it is
 	// sent. Otherwise it is sent again, as HTTP clients do with a GET that got no byte of an answer.
 	NoRetry bool
@@ -69,7 +71,7 @@ func Start(config Config) *Stream {
 	s := &Stream{config: config, stop: stop, done: make(chan struct{}), result: Result{Answers: map[string]int{}}}
 	s.client = &http.Client{
 		Timeout:   cmp.Or(config.Timeout, 20*time.Second),
-		Transport: &http.Transport{DialContext: config.Dial, DisableKeepAlives: !config.KeepAlive, MaxIdleConnsPerHost: 16},
+		Transport: &http.Transport{DialContext: config.Dial, DisableKeepAlives: !config.KeepAlive, MaxIdleConnsPerHost: 16, MaxConnsPerHost: config.Connections},
 	}
 	go s.run(ctx)
 	return s
