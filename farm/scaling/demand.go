@@ -33,6 +33,8 @@ type demand struct {
 
 	// unplaced are the pods that get no MCN, even once everything under way has finished.
 	unplaced []*scheduler.Pod
+	// noneHelped is true if what is under way gives room to no pod at all.
+	noneHelped bool
 	// unreplaced are stand-ins for the pods of draining MCNs whose replacements have not been made yet.
 	unreplaced []*scheduler.Pod
 	// outlook is the sentence that tells the user what the farm is doing for each waiting pod.
@@ -83,6 +85,7 @@ func (dm *demand) lookAhead(fleet *fleet) {
 	}
 	dm.loadRollouts()
 	dm.deferSurge()
+	dm.noneHelped = len(dm.unplaced) == len(pods)
 }
 
 // dropTerminating frees the room of an MCN's terminating pods, unless they have been stopping for longer than

@@ -25,7 +25,7 @@ func Planners() []state.Planner {
 		{Name: "units", Plan: planUnits},
 		{Name: "filling", Plan: planRebalance, Last: true},
 		scheduler.Planner(),
-		{Name: "scaling", Plan: planScaling, Last: true, Patience: planDelay},
+		{Name: "scaling", Plan: new(scaler).plan, Last: true, Patience: planDelay},
 		{Name: "operator-evictions", Plan: planOperatorEvictions, Last: true},
 		preemptionPlanner(),
 	}
@@ -49,7 +49,8 @@ type steps struct {
 
 // planScaling is one pass. A step that retires a machine, or starts or ends a drain, ends the pass: the
 // snapshot is then out of date, and the step's writes make the planner run again with a fresh one.
-func planScaling(d *state.Draft) {
+// It returns the backlog if the pass finds the farm at a standstill.
+func planScaling(d *state.Draft) *scheduler.Backlog {
 	snapshot := scheduler.NewSnapshot(d)
 	// Users are told why a pod waits now, so this comes before the snapshot is moved into the future.
 	refusals := scheduler.ExplainWaiting(snapshot)
@@ -58,7 +59,7 @@ func planScaling(d *state.Draft) {
 	// Moves that spread pods are judged on the farm as it is, too.
 	givenUp, busy := spread.Review(d, snapshot, s.podWriter)
 	if givenUp {
-		return
+		return nil
 	}
 	var move *spread.Move
 	if !busy {
@@ -70,11 +71,11 @@ func planScaling(d *state.Draft) {
 	// Machines that have failed, or that the cloud is taking back.
 	retired := s.monitor.checkMachines()
 	if retired {
-		return
+		return nil
 	}
 	interrupted := s.interruptions.drainInterrupted()
 	if interrupted {
-		return
+		return nil
 	}
 
 	// Which pods will still have no room once all that is under way has finished.
@@ -85,7 +86,7 @@ func planScaling(d *state.Draft) {
 	// Room for them: keep draining MCNs, launch machines, move other pods.
 	cancelled := s.drainer.reconsiderDrains()
 	if cancelled {
-		return
+		return nil
 	}
 	s.roomMaker.relaxStickyGroups()
 	s.scaleUp.grow()
@@ -95,15 +96,15 @@ func planScaling(d *state.Draft) {
 	// MCNs that are to leave.
 	migrated := s.migrator.migrate()
 	if migrated {
-		return
+		return nil
 	}
 	replaced := s.consolidator.advance()
 	if replaced {
-		return
+		return nil
 	}
 	shrunk := s.scaleDown.shrink()
 	if shrunk {
-		return
+		return nil
 	}
 	s.drainer.advanceDrains()
 	s.interruptions.excludeFromBalancer()
@@ -111,7 +112,7 @@ func planScaling(d *state.Draft) {
 	// A farm at rest may be made cheaper, or its pods better spread.
 	launched := s.consolidator.consider()
 	if launched {
-		return
+		return nil
 	}
 	if move != nil && !s.fleet.changing() {
 		move.Start(d, s.podWriter())
@@ -121,6 +122,11 @@ func planScaling(d *state.Draft) {
 	s.scaleUp.countWouldLaunch()
 	s.demand.reportWaiting(refusals, awaited, s.podWriter)
 	s.scaleUp.reportSets()
+
+	if !s.atStandstill() {
+		return nil
+	}
+	return snapshot.Backlog(d, s.demand.unplaced)
 }
 
 // newSteps gives each part the others that it uses. A part uses only those that are made before it.

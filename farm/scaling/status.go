@@ -10,6 +10,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/api/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/controllers/events"
 	"github.com/micro-cloud-node/mcn/mcn/scheduler"
+	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
 // awaitedNodes names, for each waiting pod that has victims, the MCN on which they are stopping.
@@ -49,13 +50,20 @@ func (dm *demand) reportWaiting(refusals []string, awaited map[*scheduler.Pod]st
 		if scheduler.LeftToOther(waiting.Pod) && said.Reason == corev1.PodReasonUnschedulable {
 			continue
 		}
-		if pod := podWriter().Edit(waiting.Pod); pod != nil {
-			scheduler.SetScheduled(dm.d, pod, condition)
-			dm.d.Put(pod, condition.Message)
-			if !gated {
-				events.Warning(dm.d, pod, "FailedScheduling", condition.Message)
-			}
-		}
+		tellWaiting(dm.d, podWriter(), waiting.Pod, condition)
+	}
+}
+
+// tellWaiting gives a waiting pod its PodScheduled condition, unless the commit is full.
+func tellWaiting(d *state.Draft, writer *scheduler.PodWriter, waiting *corev1.Pod, condition corev1.PodCondition) {
+	pod := writer.Edit(waiting)
+	if pod == nil {
+		return
+	}
+	scheduler.SetScheduled(d, pod, condition)
+	d.Put(pod, condition.Message)
+	if condition.Reason == corev1.PodReasonUnschedulable {
+		events.Warning(d, pod, "FailedScheduling", condition.Message)
 	}
 }
 

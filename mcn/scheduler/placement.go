@@ -24,8 +24,9 @@ const reasonPortTaken = "NodePorts"
 // PodWriter keeps a draft's pod writes under maxPodWrites and the plan's budget.
 // A pod that the draft already holds costs nothing more.
 type PodWriter struct {
-	d       *state.Draft
-	written map[*corev1.Pod]bool
+	d          *state.Draft
+	written    map[*corev1.Pod]bool
+	turnedAway bool
 }
 
 // NewPodWriter starts from the pods that the draft has already written.
@@ -41,11 +42,15 @@ func NewPodWriter(d *state.Draft) *PodWriter {
 func (w *PodWriter) Edit(pod *corev1.Pod) *corev1.Pod {
 	latest := state.Get[*corev1.Pod](w.d, pod.Namespace, pod.Name)
 	if latest == nil || (!w.written[pod] && (len(w.written) >= maxPodWrites || w.d.Full())) {
+		w.turnedAway = true
 		return nil
 	}
 	w.written[pod] = true
 	return state.Edit(latest)
 }
+
+// TurnedAway reports whether Edit has returned nil, so that some write may be left for the next plan.
+func (w *PodWriter) TurnedAway() bool { return w.turnedAway }
 
 // Planner binds waiting pods to MCNs. It runs last, so that a pod is placed in the commit that creates it.
 func Planner() state.Planner {
@@ -53,12 +58,31 @@ func Planner() state.Planner {
 }
 
 // placer gives an MCN to each waiting pod that fits one.
-type placer struct{ SnapshotCache }
+type placer struct {
+	SnapshotCache
+	// backlog is set if the last whole run placed no pod.
+	backlog *Backlog
+}
 
 func (k *placer) plan(d *state.Draft) {
+	onlyJoinBacklog := func(changes []state.Change) bool {
+		return !slices.ContainsFunc(changes, func(change state.Change) bool { return k.backlog.Twin(d, change) == nil })
+	}
+	if k.backlog != nil && d.Shortcut(onlyJoinBacklog) {
+		return
+	}
+	k.backlog = nil
 	w, snapshot := NewPodWriter(d), k.Snapshot(d)
 	pods := slices.DeleteFunc(snapshot.Waiting, func(p *Pod) bool { return Held(p.Pod) != "" })
-	snapshot.Place(pods)
+	left := snapshot.Place(pods)
+	writePlacements(d, w, snapshot, pods)
+	if len(left) == len(pods) && !w.TurnedAway() {
+		k.backlog = snapshot.Backlog(d, left)
+	}
+}
+
+// writePlacements binds, fails or nominates each pod, by where it stands in the snapshot.
+func writePlacements(d *state.Draft, w *PodWriter, snapshot *Snapshot, pods []*Pod) {
 	for _, p := range pods {
 		rejection := snapshot.rejection(p)
 		if p.Node == nil && rejection == "" {

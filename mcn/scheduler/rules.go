@@ -118,9 +118,14 @@ func (p *Pod) DependsOnPods() bool {
 // Alike reports whether placement cannot tell two pods apart, so that a refusal of one holds for the other.
 func Alike(a, b *Pod) bool {
 	return !a.parsed().usesClaims && !b.parsed().usesClaims && stickAlike(a, b) &&
-		a.Workload() == b.Workload() && a.Demand == b.Demand && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
-		Priority(a.Pod) == Priority(b.Pod) && a.parsed().evictedFrom == b.parsed().evictedFrom &&
-		a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector) &&
+		a.Workload() == b.Workload() && a.Overflow == b.Overflow && a.Pinned == b.Pinned &&
+		a.parsed().evictedFrom == b.parsed().evictedFrom &&
+		a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels) && sameNeeds(a, b)
+}
+
+// sameNeeds reports whether two pods ask the same of an MCN, whatever they are called and belong to.
+func sameNeeds(a, b *Pod) bool {
+	return a.Demand == b.Demand && Priority(a.Pod) == Priority(b.Pod) && maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector) &&
 		slices.Equal(a.parsed().ports, b.parsed().ports) &&
 		slices.Equal(a.parsed().devices, b.parsed().devices) && a.Auxiliary() == b.Auxiliary() &&
 		reflect.DeepEqual(a.Spec.Affinity, b.Spec.Affinity) && reflect.DeepEqual(a.Spec.Tolerations, b.Spec.Tolerations) &&

@@ -38,13 +38,27 @@ func (r *dependencies) add(other *dependencies) {
 // run is a planner at work on a draft.
 type run struct {
 	dependencies
-	// idle is set for a partial run: it is what the planner read when it last had nothing
-	// to write. Only the changes since then can have given it work.
-	idle    *dependencies
+	// last is what the planner read when it last had nothing to write. It is set if only the changes since then
+	// can have given it work.
+	last    *dependencies
 	changes []Change
+	// idle is the same as last in a partial run, which leaves out what the changes do not bear on.
+	idle *dependencies
 	// current is the UID of the object that Each last yielded, which the planner is working on.
 	current types.UID
 	turn    turn
+}
+
+// Shortcut lets the running planner deal with the changes since it last had nothing to write, in place of a whole run.
+// take must either do all that a whole run would and return true, or write nothing and return false. It is not called
+// if the changes are not known, if a timer is due, or if the last whole run wrote. So what take remembers of that run
+// describes a state with nothing to do. The timers that the run set, and its reads, still hold after a shortcut.
+func (d *Draft) Shortcut(take func([]Change) bool) (taken bool) {
+	if d.run == nil || d.run.last == nil || !take(d.run.changes) {
+		return false
+	}
+	d.run.idle = d.run.last
+	return true
 }
 
 // narrow reports whether a change can matter only to the object itself and to its controller.

@@ -2,6 +2,7 @@ package state_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -111,6 +112,35 @@ func TestRecheckFindsWhatWasWronglyIgnored(t *testing.T) {
 		}
 		if err := planning.Recheck(d); (err != nil) != (view.Revision() == 2) {
 			t.Errorf("at revision %d the check gives %v", view.Revision(), err)
+		}
+	}
+}
+
+func TestAShortcutKeepsTheReadsAndTimersOfTheLastWholeRun(t *testing.T) {
+	start := draft(state.NewView(kinds.Schema())).Now
+	var whole int
+	planning := state.NewPlanning(state.Planner{Name: "lazy", Plan: func(d *state.Draft) {
+		allEasy := func(changes []state.Change) bool {
+			return !slices.ContainsFunc(changes, func(change state.Change) bool { return change.Meta().GetNamespace() != "easy" })
+		}
+		if !d.Shortcut(allEasy) {
+			whole++
+			state.List[*corev1.Pod](d, "")
+			d.WakeAt(start.Add(time.Hour))
+		}
+	}})
+	view := state.NewView(kinds.Schema())
+	for i, step := range []struct {
+		namespace string
+		after     time.Duration
+		whole     int
+	}{{"easy", 0, 1}, {"easy", 0, 1}, {"hard", 0, 2}, {"easy", 0, 2}, {"easy", time.Hour, 3}} {
+		view = with(t, view, pod(step.namespace, fmt.Sprint(i)))
+		d := draft(view)
+		d.Now = start.Add(step.after)
+		wake, err := planning.Settle(d)
+		if err != nil || whole != step.whole || wake.IsZero() != (step.after > 0) {
+			t.Errorf("step %d: %d whole runs, wake at %v, error %v", i, whole, wake, err)
 		}
 	}
 }

@@ -160,7 +160,7 @@ func (c *idleState) nextRun(d *Draft, planner *Planner) *run {
 		}
 	}
 	if slices.ContainsFunc(changes, func(change Change) bool { return !c.narrow(change) }) {
-		return &run{}
+		return &run{last: &c.dependencies, changes: changes}
 	}
-	return &run{idle: &c.dependencies, changes: changes}
+	return &run{last: &c.dependencies, idle: &c.dependencies, changes: changes}
 }
