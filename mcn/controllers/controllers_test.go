@@ -24,7 +24,7 @@ func TestNamespacesGetTheirDefaults(t *testing.T) {
 }
 
 func TestMoreFaultsThanEventsStillComeToRest(t *testing.T) {
-	f := scenario.NewFarm(t, append(controllers.Planners(), state.Planner{Name: "events", Plan: events.Prune}))
+	f := scenario.NewFarm(t, append(controllers.Planners(), events.Planner()))
 	f.Apply("ReplicaSet", "model", "{spec: {template: {spec: {nodeName: absent}}}}")
 	const faults = 1100
 	f.Change(func(d *state.Draft) error {

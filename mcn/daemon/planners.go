@@ -37,7 +37,7 @@ func (n *node) orderedPlanners() (all []state.Planner) {
 	all = append(all, move.Planner(), standby.Planner())
 	all = append(all, backups.Planner())
 	all = append(all, state.Planner{Name: "ingresses", Plan: ingress.PlanStatus})
-	all = append(all, state.Planner{Name: "events", Plan: events.Prune})
+	all = append(all, events.Planner())
 	all = append(all, state.Planner{Name: "built-in-roles", Plan: registry.UpgradeRoles})
 	all = append(all, state.Planner{Name: "roles", Plan: registry.AggregateRoles})
 	return all

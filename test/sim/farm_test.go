@@ -79,7 +79,7 @@ func planners() []state.Planner {
 		plan(d)
 		d.Rand = shared
 	}
-	return append(all, move.Planner(), state.Planner{Name: "events", Plan: events.Prune})
+	return append(all, move.Planner(), events.Planner())
 }
 
 // newFarm has a cloud, a balancer, and no MCN. The cloud names its default type, so a plain NodeSet keeps to that.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"hash/fnv"
-	"slices"
 	"strings"
 	"time"
 
@@ -92,36 +91,4 @@ func record(d *state.Draft, about state.Object, severity, reason, message string
 	event.LastTimestamp = now
 	d.Put(event, reason)
 	return event
-}
-
-// Prune drops Events that are over an hour old, and the oldest beyond a thousand.
-// It sets no timer: old Events go when new ones come, so an idle farm writes nothing.
-func Prune(d *state.Draft) {
-	var stored []*state.Entry
-	for entry := range d.Entries(d.Schema().TypeOf(&corev1.Event{}), "") {
-		if entry.Revision() != 0 {
-			stored = append(stored, entry)
-		}
-	}
-	slices.SortFunc(stored, func(a, b *state.Entry) int { return int(int64(a.Revision()) - int64(b.Revision())) })
-	for i, entry := range stored {
-		event := entry.Object().(*corev1.Event)
-		if len(stored)-i <= maxKept && d.Now.Sub(lastSeen(event)) < lifetime {
-			return
-		}
-		if d.Full() {
-			return
-		}
-		d.Remove(event, "expired")
-	}
-}
-
-func lastSeen(event *corev1.Event) time.Time {
-	if event.Series != nil && event.Series.LastObservedTime.After(event.CreationTimestamp.Time) {
-		return event.Series.LastObservedTime.Time
-	}
-	if event.LastTimestamp.After(event.CreationTimestamp.Time) {
-		return event.LastTimestamp.Time
-	}
-	return event.CreationTimestamp.Time
 }
