@@ -250,7 +250,7 @@ func putFarm(d *state.Draft, status api.BalancerStatus) {
 }
 
 func putServices(d *state.Draft, ingressOf func(*corev1.Service) ([]corev1.LoadBalancerIngress, []string)) {
-	for _, service := range state.List[*corev1.Service](d, "") {
+	for _, service := range lookup.PublishedServices(d) {
 		var ingress []corev1.LoadBalancerIngress
 		var problems []string
 		if balanced(service) {

@@ -99,7 +99,7 @@ func listenersOf(r state.Reader) []Listener {
 		listeners = append(listeners, listener)
 		created[listener.Name] = owner.GetCreationTimestamp().Time
 	}
-	for _, service := range state.List[*corev1.Service](r, "") {
+	for _, service := range lookup.PublishedServices(r) {
 		for _, port := range service.Spec.Ports {
 			if listener, err := listenerOf(service, port); balanced(service) && err == nil {
 				add(listener, service)

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"slices"
 	"time"
 
-	"github.com/micro-cloud-node/mcn/lb/endpoints"
 	"github.com/micro-cloud-node/mcn/mcn/api/sleeping"
 )
 
@@ -25,12 +23,9 @@ func (p *Proxy) ServeHealthChecks(ctx context.Context) error {
 	complained := map[int32]bool{}
 	for {
 		model, changed := p.current()
-		wanted := map[int32]bool{}
 		var retry <-chan time.Time
-		for _, service := range model.services {
-			port := service.Spec.HealthCheckNodePort
-			wanted[port] = true
-			if port == 0 || servers[port] != nil {
+		for port, service := range model.checked {
+			if servers[port] != nil {
 				continue
 			}
 			listener, err := net.Listen("tcp4", fmt.Sprintf(":%d", port))
@@ -50,7 +45,7 @@ func (p *Proxy) ServeHealthChecks(ctx context.Context) error {
 			go servers[port].Serve(listener) //nolint:errcheck // it ends when it is closed
 		}
 		for port, server := range servers {
-			if !wanted[port] {
+			if model.checked[port] == nil {
 				_ = server.Close()
 				delete(servers, port)
 			}
@@ -70,12 +65,11 @@ func (p *Proxy) healthCheck(port int32) http.HandlerFunc {
 			LocalEndpoints int `json:"localEndpoints"`
 		}
 		model, _ := p.current()
-		i := slices.IndexFunc(model.services, func(s *endpoints.Service) bool { return s.Spec.HealthCheckNodePort == port })
 		holds := false
-		if i >= 0 {
+		if service := model.checked[port]; service != nil {
 			// While the Service sleeps, any MCN takes its requests.
-			holds = sleeping.Wakes(model.services[i].Service)
-			for _, backend := range model.services[i].Backends {
+			holds = sleeping.Wakes(service.Service)
+			for _, backend := range service.Backends {
 				holds = holds && !backend.Usable()
 				if backend.Usable() && backend.NodeName == p.config.NodeName {
 					answer.LocalEndpoints++

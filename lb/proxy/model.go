@@ -47,6 +47,8 @@ type model struct {
 	problems []problem
 	// wakes is true if any Service wakes on request.
 	wakes bool
+	// checked has the Services that have a healthCheckNodePort, by that port.
+	checked map[int32]*endpoints.Service
 }
 
 // modeller builds a model from each view, and updates the routes of only those Services that have changed.
@@ -65,7 +67,8 @@ type modeller struct {
 	// settled are the frontends that contested bindings and host ports won in the last build.
 	settled []frontend
 	// waking counts the Services that wake on request.
-	waking int
+	waking  int
+	checked map[int32]*endpoints.Service
 }
 
 // newModeller starts with the routes to this MCN's own API server and DNS, which work even when it is cut off.
@@ -76,6 +79,7 @@ func newModeller(config Config) *modeller {
 		routing:   newRouting(),
 		allocated: map[*endpoints.Service][]frontend{},
 		contested: map[string][]binding{},
+		checked:   map[int32]*endpoints.Service{},
 	}
 	apiServer := &route{targets: []netip.AddrPort{netip.AddrPortFrom(config.Address, api.APIPort)}}
 	m.routing.set(frontend{
@@ -114,6 +118,7 @@ func (m *modeller) build(view *state.View) *model {
 	}
 	m.allocate(next.services)
 	next.wakes = m.waking > 0
+	next.checked = maps.Clone(m.checked)
 	var contested []binding
 	for _, key := range slices.Sorted(maps.Keys(m.contested)) {
 		contested = append(contested, m.contested[key]...)
@@ -131,6 +136,7 @@ func (m *modeller) allocate(services endpoints.Services) {
 			m.routing.revoke(m.allocated[was])
 			delete(m.allocated, was)
 			delete(m.contested, state.KeyOf(was))
+			delete(m.checked, was.Spec.HealthCheckNodePort)
 		}
 		if is != nil {
 			fresh = append(fresh, is)
@@ -143,6 +149,9 @@ func (m *modeller) allocate(services endpoints.Services) {
 		}
 	}
 	for _, service := range fresh {
+		if port := service.Spec.HealthCheckNodePort; port != 0 {
+			m.checked[port] = service
+		}
 		for _, b := range m.serviceBindings(service) {
 			if b.allocated {
 				m.allocated[service] = append(m.allocated[service], m.routing.grant(b)...)

@@ -10,6 +10,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/micro-cloud-node/mcn/mcn/api/lookup"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/defaults"
@@ -25,6 +26,7 @@ func networkKinds() []*Kind {
 			resource:       "services",
 			shortNames:     []string{"svc"},
 			inAll:          true,
+			tags:           lookup.ServiceTags,
 			name:           apivalidation.NameIsDNS1035Label,
 			defaults:       defaults.Service,
 			admit:          admit.Service,

@@ -94,6 +94,12 @@ func (d *Draft) OnNode(t *Type, node string) iter.Seq[*Entry] {
 	return d.frozen(t).scanNode(node)
 }
 
+// Tagged implements Reader.
+func (d *Draft) Tagged(t *Type, tag string) iter.Seq[*Entry] {
+	d.noteRead(t)
+	return d.frozen(t).scanTag(tag)
+}
+
 // Put stores an object as it is, with no defaults or validation. The draft
 // takes the object over, so it must not be one that a view holds: see Edit.
 func (d *Draft) Put(obj Object, reason string) {

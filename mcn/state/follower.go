@@ -65,3 +65,9 @@ func (f *Follower) OnNode(t *Type, node string) iter.Seq[*Entry] {
 	f.note(t)
 	return f.draft.OnNode(t, node)
 }
+
+// Tagged implements Reader.
+func (f *Follower) Tagged(t *Type, tag string) iter.Seq[*Entry] {
+	f.note(t)
+	return f.draft.Tagged(t, tag)
+}

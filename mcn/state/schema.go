@@ -33,6 +33,8 @@ type Type struct {
 	Sealed bool
 	// NodeName, if set, indexes the objects by the Node that each is bound to. The kind must not be cold.
 	NodeName func(Object) string
+	// Tags, if set, gives the words by which Tagged finds an object.
+	Tags func(Object) []string
 	// Define is set for the kind whose objects define further types. Previous is that of the object's last version, or nil.
 	Define func(obj Object, previous Definition) Definition
 

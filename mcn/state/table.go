@@ -102,7 +102,9 @@ type table struct {
 	owned *btree.BTreeG[*Entry]
 	// bound holds the entries that are bound to a Node, in order of its name.
 	bound *btree.BTreeG[*Entry]
-	last  *write
+	// tags is nil until an entry has one.
+	tags *btree.BTreeG[tagging]
+	last *write
 	// bytes is the sum of the entries' sizes.
 	bytes int
 	// cloning guards Clone, which writes to the tree that it copies.
@@ -123,7 +125,11 @@ func (t *table) clone() *table {
 	}
 	t.cloning.Lock()
 	defer t.cloning.Unlock()
-	return &table{entries: t.entries.Clone(), owned: t.owned.Clone(), bound: t.bound.Clone(), last: t.last, bytes: t.bytes}
+	next := &table{entries: t.entries.Clone(), owned: t.owned.Clone(), bound: t.bound.Clone(), last: t.last, bytes: t.bytes}
+	if t.tags != nil {
+		next.tags = t.tags.Clone()
+	}
+	return next
 }
 
 func (t *table) apply(typ *Type, change txn.Change) error {
@@ -161,6 +167,8 @@ func (t *table) put(entry *Entry) *Entry {
 	if entry.node != "" {
 		t.bound.ReplaceOrInsert(entry)
 	}
+	t.untag(old)
+	t.tag(entry)
 	t.bytes += entry.size - old.Size()
 	t.note(entry.key)
 	return old
@@ -173,6 +181,7 @@ func (t *table) remove(key string) {
 	}
 	t.owned.Delete(old)
 	t.bound.Delete(old)
+	t.untag(old)
 	t.bytes -= old.size
 	t.note(key)
 }

@@ -21,6 +21,8 @@ type Reader interface {
 	Owned(t *Type, namespace string, controller types.UID) iter.Seq[*Entry]
 	// OnNode yields, in key order, the objects that are bound to one Node. Their type must have NodeName.
 	OnNode(t *Type, node string) iter.Seq[*Entry]
+	// Tagged yields, in key order, the objects that have a tag. Their type must have Tags.
+	Tagged(t *Type, tag string) iter.Seq[*Entry]
 }
 
 // Get returns one object, or nil.
@@ -84,6 +86,11 @@ func (v *View) Owned(t *Type, namespace string, controller types.UID) iter.Seq[*
 // OnNode implements Reader.
 func (v *View) OnNode(t *Type, node string) iter.Seq[*Entry] {
 	return v.tables[t].scanNode(node)
+}
+
+// Tagged implements Reader.
+func (v *View) Tagged(t *Type, tag string) iter.Seq[*Entry] {
+	return v.tables[t].scanTag(tag)
 }
 
 // Differs reports whether any object of the given kinds, such as &corev1.Pod{},

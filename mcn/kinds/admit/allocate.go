@@ -20,13 +20,27 @@ const (
 	APIService = "default/kubernetes"
 )
 
-// pool is a range of cluster IPs or node ports, and who holds each. It is rebuilt from the
-// Services on every allocation and never stored, so nothing can leak.
+// pool is a range of cluster IPs or node ports, and who holds each. The Services
+// themselves are the only record of that, so nothing can leak.
 type pool struct {
 	first, size uint32
 	// low is how many numbers at the start are given out last, since manifests tend to name those.
-	low     uint32
+	low uint32
+	// holders has the numbers that are reserved, or that this allocation has given out.
 	holders map[uint32]string
+	// services returns the Services that have a number. The one whose key is own is being replaced, and does not count.
+	services func(n uint32) []*corev1.Service
+	own      string
+}
+
+// holder names who has a number, or is empty.
+func (p *pool) holder(n uint32) string {
+	for _, service := range p.services(n) {
+		if key := state.KeyOf(service); key != p.own {
+			return "Service " + key
+		}
+	}
+	return p.holders[n]
 }
 
 // take gives a free number to a holder.
@@ -38,7 +52,7 @@ func (p *pool) take(random *rand.Rand, holder string) (uint32, bool) {
 		if i < high {
 			n = p.first + p.low + (start+i)%high
 		}
-		if p.holders[n] == "" {
+		if p.holder(n) == "" {
 			p.holders[n] = holder
 			return n, true
 		}
@@ -53,46 +67,41 @@ func ServiceAddresses(d *state.Draft, service, old *corev1.Service) field.ErrorL
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil
 	}
-	others := slices.DeleteFunc(state.List[*corev1.Service](d, ""), func(s *corev1.Service) bool {
-		return s.Name == service.Name && s.Namespace == service.Namespace
-	})
 	var errs field.ErrorList
 	newIP := service.Spec.ClusterIP != corev1.ClusterIPNone && (old == nil || old.Spec.ClusterIP == "")
 	if newIP {
-		errs = clusterIP(d, service, others)
+		errs = clusterIP(d, service)
 	}
 	if hasNodePorts(service) {
-		errs = append(errs, allocateNodePorts(d.Rand, service, others)...)
+		errs = append(errs, allocateNodePorts(d, service)...)
 	}
-	if len(errs) == 0 && (newIP || (old != nil && !slices.Equal(nodePorts(service), nodePorts(old)))) {
+	if len(errs) == 0 && (newIP || (old != nil && !slices.Equal(lookup.NodePorts(service), lookup.NodePorts(old)))) {
 		d.DependOnAll(service)
 	}
 	return errs
 }
 
-func clusterIP(d *state.Draft, service *corev1.Service, others []*corev1.Service) field.ErrorList {
+func clusterIP(d *state.Draft, service *corev1.Service) field.ErrorList {
 	spec, path := &service.Spec, specPath.Child("clusterIP")
 	cidr, err := netip.ParsePrefix(lookup.Farm(d).Status.ServiceCIDR)
 	if err != nil {
 		return field.ErrorList{field.InternalError(path, err)}
 	}
 	size := uint32(1)<<(32-cidr.Bits()) - 2
-	ips := pool{first: number(cidr.Masked().Addr()) + 1, size: size, low: min(size/16, 256), holders: map[uint32]string{}}
+	ips := pool{
+		first: number(cidr.Masked().Addr()) + 1, size: size, low: min(size/16, 256), holders: map[uint32]string{},
+		services: func(n uint32) []*corev1.Service { return lookup.ServicesAt(d, address(n)) }, own: state.KeyOf(service),
+	}
 	ips.holders[number(lookup.DNSServiceIP(cidr))] = "the farm's DNS"
 	if state.KeyOf(service) != APIService {
 		ips.holders[number(lookup.APIServiceIP(cidr))] = "Service " + APIService
-	}
-	for _, other := range others {
-		if ip, err := netip.ParseAddr(other.Spec.ClusterIP); err == nil && ip.Is4() {
-			ips.holders[number(ip)] = "Service " + state.KeyOf(other)
-		}
 	}
 	if spec.ClusterIP == "" {
 		n, ok := ips.take(d.Rand, service.Name)
 		if !ok {
 			return field.ErrorList{field.Forbidden(path, fmt.Sprintf("every address of the service range %s is taken", cidr))}
 		}
-		spec.ClusterIP = netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, n))).String()
+		spec.ClusterIP = address(n).String()
 		spec.ClusterIPs = []string{spec.ClusterIP}
 		return nil
 	}
@@ -103,7 +112,7 @@ func clusterIP(d *state.Draft, service *corev1.Service, others []*corev1.Service
 				"provided IP is not in the valid range. The range of valid IPs is "+cidr.String()),
 		}
 	}
-	if holder := ips.holders[number(ip)]; holder != "" {
+	if holder := ips.holder(number(ip)); holder != "" {
 		return field.ErrorList{field.Invalid(path, spec.ClusterIP, "provided IP is already allocated to "+holder)}
 	}
 	return nil
@@ -111,22 +120,24 @@ func clusterIP(d *state.Draft, service *corev1.Service, others []*corev1.Service
 
 func number(ip netip.Addr) uint32 { return binary.BigEndian.Uint32(ip.AsSlice()) }
 
-func allocateNodePorts(random *rand.Rand, service *corev1.Service, others []*corev1.Service) field.ErrorList {
-	ports := pool{first: firstNodePort, size: lastNodePort - firstNodePort + 1, low: 86, holders: map[uint32]string{}}
-	for _, other := range others {
-		for _, port := range nodePorts(other) {
-			ports.holders[uint32(port)] = "Service " + state.KeyOf(other)
-		}
+func address(n uint32) netip.Addr {
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, n)))
+}
+
+func allocateNodePorts(d *state.Draft, service *corev1.Service) field.ErrorList {
+	ports := pool{
+		first: firstNodePort, size: lastNodePort - firstNodePort + 1, low: 86, holders: map[uint32]string{},
+		services: func(n uint32) []*corev1.Service { return lookup.ServicesOnNodePort(d, int32(n)) }, own: state.KeyOf(service),
 	}
 	if errs := checkNodePorts(&ports, service); len(errs) > 0 {
 		return errs
 	}
-	for _, port := range nodePorts(service) {
+	for _, port := range lookup.NodePorts(service) {
 		ports.holders[uint32(port)] = service.Name
 	}
 	spec, full := &service.Spec, false
 	take := func() int32 {
-		n, ok := ports.take(random, service.Name)
+		n, ok := ports.take(d.Rand, service.Name)
 		full = full || !ok
 		return int32(n)
 	}
@@ -156,7 +167,7 @@ func allocateNodePorts(random *rand.Rand, service *corev1.Service, others []*cor
 
 func checkNodePorts(ports *pool, service *corev1.Service) (errs field.ErrorList) {
 	check := func(path *field.Path, port int32) {
-		switch holder := ports.holders[uint32(port)]; {
+		switch holder := ports.holder(uint32(port)); {
 		case port == 0:
 		case !ports.contains(uint32(port)):
 			errs = append(errs, field.Invalid(path, port,

@@ -65,7 +65,7 @@ func keepAllocated(service, old *corev1.Service) {
 	if !hasNodePorts(service) {
 		return
 	}
-	named, held := sets.New(nodePorts(service)...), map[string]int32{}
+	named, held := sets.New(lookup.NodePorts(service)...), map[string]int32{}
 	for _, port := range was.Ports {
 		held[port.Name] = port.NodePort
 	}
@@ -88,7 +88,7 @@ func dropOutgrown(service, old *corev1.Service) {
 		dropSame(&spec.IPFamilyPolicy, was.IPFamilyPolicy)
 	}
 	if hasNodePorts(old) && !hasNodePorts(service) {
-		held := sets.New(nodePorts(old)...)
+		held := sets.New(lookup.NodePorts(old)...)
 		for i, port := range spec.Ports {
 			if held.Has(port.NodePort) {
 				spec.Ports[i].NodePort = 0
@@ -125,10 +125,3 @@ func needsHealthPort(service *corev1.Service) bool {
 }
 
 // nodePorts lists the ports that a Service holds on every MCN.
-func nodePorts(service *corev1.Service) []int32 {
-	ports := []int32{service.Spec.HealthCheckNodePort}
-	for _, port := range service.Spec.Ports {
-		ports = append(ports, port.NodePort)
-	}
-	return slices.DeleteFunc(ports, func(port int32) bool { return port == 0 })
-}
