@@ -160,17 +160,17 @@ func (s *Supervisor) step(ctx context.Context, view *state.View, services endpoi
 	}
 	s.needed = needed
 	if !needed && !time.Now().Before(s.idleUntil) {
-		return s.standBy()
+		return s.standBy(ctx)
 	}
 	s.closeDoorbell()
 	if err := s.update(ctx, view, services); err != nil {
 		// An mcnd that is stopping starts no other process, so this one must go on.
 		if ctx.Err() == nil {
-			s.demote()
+			s.demote(ctx)
 		}
 		return fmt.Errorf("mcnd-edge, which serves DNS and Ingresses: %w", err)
 	}
-	s.retireOutgoing()
+	s.retireOutgoing(ctx)
 	return nil
 }
 
@@ -184,9 +184,9 @@ func hasPod(view *state.View, nodeName string) bool {
 }
 
 // standBy ends the process. A query from the host itself starts another.
-func (s *Supervisor) standBy() (err error) {
-	s.demote()
-	s.retireOutgoing()
+func (s *Supervisor) standBy(ctx context.Context) (err error) {
+	s.demote(ctx)
+	s.retireOutgoing(ctx)
 	if s.doorbell == nil {
 		s.doorbell, err = newDoorbell(s.sockets)
 	}
@@ -254,30 +254,30 @@ func (s *Supervisor) rest(ctx context.Context, changed, moved <-chan struct{}) (
 	}
 	if err != nil && ctx.Err() == nil {
 		s.config.Log.Warn("mcnd-edge is started anew", "error", err, "output", takeComplaint(s.config.Dir))
-		s.demote()
+		s.demote(ctx)
 		wait.Sleep(ctx, shortestLife-time.Since(s.since))
 	}
 	return asker
 }
 
 // demote stops feeding the current process. If it still serves, it goes on until another does.
-func (s *Supervisor) demote() {
+func (s *Supervisor) demote(ctx context.Context) {
 	p := s.current.Swap(nil)
 	if p == nil {
 		return
 	}
 	// One that failed to take a whole state has nothing to serve, and tries that keep failing must not pile up.
 	if len(s.outgoing) > 0 {
-		p.retire()
+		s.retire(ctx, p)
 	} else {
 		s.outgoing = []*process{p}
 	}
 	s.feed = feed{}
 }
 
-func (s *Supervisor) retireOutgoing() {
+func (s *Supervisor) retireOutgoing(ctx context.Context) {
 	for _, p := range s.outgoing {
-		p.retire()
+		s.retire(ctx, p)
 	}
 	s.outgoing = nil
 }

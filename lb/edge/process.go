@@ -193,25 +193,6 @@ func (p *process) runs(program string) bool {
 	return err == nil && failure == nil && os.SameFile(running, installed)
 }
 
-// retire has the process finish what it has. If it is hung, it is killed after a while.
-func (p *process) retire() {
-	_ = p.handle.Signal(syscall.SIGTERM) // it may have ended
-	p.disconnect()
-	go func() {
-		again, err := connect(p.path, func(control.Notice) {})
-		if errors.Is(err, syscall.ECONNREFUSED) {
-			_ = os.Remove(p.path)
-		}
-		if err != nil {
-			return
-		}
-		defer again.disconnect()
-		if _, err := await(context.Background(), again.greeted, again.ended, hungTicks); errors.Is(err, errSilent) {
-			_ = again.handle.Kill()
-		}
-	}()
-}
-
 func (p *process) kill(ctx context.Context) error {
 	_ = p.handle.Kill() // it may have ended
 	if _, err := await(ctx, p.ended, nil, startTicks); err != nil {

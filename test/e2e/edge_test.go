@@ -16,6 +16,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/micro-cloud-node/mcn/farm/localcloud/lab"
+	"github.com/micro-cloud-node/mcn/mcn/api/sleeping"
 	"github.com/micro-cloud-node/mcn/mcn/backend"
 	"github.com/micro-cloud-node/mcn/test/harness"
 	"github.com/micro-cloud-node/mcn/test/load"
@@ -253,10 +254,33 @@ func (r *edgeRig) outlive(t *testing.T, restarts, perSecond int) {
 	traffic.check(t)
 }
 
+// upgradeWhileHolding keeps a sleeper's pod from starting until the process that holds its request has been replaced.
+func (r *edgeRig) upgradeWhileHolding(t *testing.T) {
+	app := sleeper{name: "wiki", after: "1s"}
+	r.client.Apply(t, app.deployment()+app.ingress(""))
+	app.awaitAsleep(t, r.client)
+	r.client.Kubectl(t, "cordon", "h1")
+	answered := make(chan error, 1)
+	go func() { answered <- app.get(r.Lab.Network, r.host.IP) }()
+	poll.Until(t, "the request to wake it", func() bool { return !sleeping.Asleep(app.read(t, r.client)) })
+
+	before := edgeProcesses(r.host)
+	r.install(t)
+	r.host.Restart(t)
+	r.host.AwaitReady(t)
+	poll.Until(t, "the old mcnd-edge to let go of its port", func() bool {
+		holders := r.host.Run(t, "ss", "-Hltnp", "sport = :80")
+		return !slices.ContainsFunc(before, func(pid string) bool { return strings.Contains(holders, "pid="+pid+",") })
+	})
+	r.client.Kubectl(t, "uncordon", "h1")
+	harness.Must(t, <-answered)
+}
+
 func TestIngressAndDNSOutliveTheDaemon(t *testing.T) {
 	t.Parallel()
 	r := newEdgeRig(t)
 	t.Run("restarts and an upgrade", func(t *testing.T) { r.outlive(t, 2, 20) })
+	t.Run("a held request and an upgrade", r.upgradeWhileHolding)
 
 	before := edgeProcesses(r.host)
 	// The one that was replaced may end first.

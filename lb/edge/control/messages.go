@@ -1,7 +1,7 @@
 // Package control is what mcnd and mcnd-edge say to each other, on a Unix socket that only root can reach.
 //
 // mcnd feeds only the mcnd-edge that is installed beside it. With one of another release it uses no more than the
-// framing, a Hello's sockets and revision, and SIGTERM, so those must stay as they are.
+// framing, a Hello's sockets and revision, SIGTERM, Notices and a Request's Farewell, so those must stay as they are.
 package control
 
 import (
@@ -53,6 +53,15 @@ type Request struct {
 	Trust      *proxyproto.Trust  `json:"trust,omitempty"`
 	// Metrics asks for them in the reply.
 	Metrics bool `json:"metrics,omitempty"`
+	// Farewell comes alone, and is all that a process is told once it has been replaced.
+	Farewell *Farewell `json:"farewell,omitempty"`
+}
+
+// Farewell lets a replaced process finish the requests that it holds for sleepers. An empty one asks for its Notices.
+type Farewell struct {
+	// Woken is a port that a Notice named, and Addresses are where its pods now are.
+	Woken     *routing.ServicePort `json:"woken,omitempty"`
+	Addresses []string             `json:"addresses,omitempty"`
 }
 
 // Reply says that a request is in force, or why it is not.

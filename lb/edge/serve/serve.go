@@ -14,6 +14,7 @@ import (
 	"github.com/micro-cloud-node/mcn/lb/dns/server"
 	"github.com/micro-cloud-node/mcn/lb/edge/control"
 	"github.com/micro-cloud-node/mcn/lb/edge/proxyproto"
+	"github.com/micro-cloud-node/mcn/lb/ingress/gateway"
 )
 
 const (
@@ -38,6 +39,8 @@ type edge struct {
 	// stopDNS is nil while DNS is not served, and ingress while Ingresses are not.
 	stopDNS context.CancelFunc
 	ingress *ingress
+	// retired is the gateway that finishes its requests once the process has been replaced.
+	retired *gateway.Gateway
 }
 
 // Run takes mcnd's connections until ctx ends. It then leaves the sockets to whoever else has them, and returns once
@@ -77,6 +80,7 @@ func (e *edge) converse(conn *control.Conn, used func()) {
 	// The first message fits the socket's buffer, so a stalled mcnd cannot keep the lock held.
 	err := conn.Send(control.Message{Hello: &e.hello}, e.sockets)
 	e.mu.Unlock()
+	var telling sync.Once
 	for err == nil {
 		message, sockets, failure := conn.Receive()
 		if failure != nil || message.Request == nil {
@@ -85,7 +89,9 @@ func (e *edge) converse(conn *control.Conn, used func()) {
 		}
 		if message.Request.Setup != nil {
 			used()
-			go e.notices.sendAll(ctx, conn)
+		}
+		if message.Request.Setup != nil || message.Request.Farewell != nil {
+			telling.Do(func() { go e.notices.sendAll(ctx, conn) })
 		}
 		reply := e.answer(message.Request, sockets)
 		err = conn.Send(control.Message{Reply: &reply}, nil)
@@ -109,6 +115,10 @@ func (e *edge) answer(request *control.Request, sockets control.Sockets) (reply 
 
 // apply serves new sockets last, so that nothing is answered from a part of the state.
 func (e *edge) apply(request *control.Request, sockets control.Sockets) error {
+	if request.Farewell != nil {
+		e.endHold(request.Farewell)
+		return nil
+	}
 	if e.hello.Retiring {
 		return errRetiring
 	}
@@ -138,4 +148,15 @@ func (e *edge) apply(request *control.Request, sockets control.Sockets) error {
 		return e.useSockets(sockets)
 	}
 	return nil
+}
+
+// endHold may come before the signal that retires the process.
+func (e *edge) endHold(news *control.Farewell) {
+	holder := e.retired
+	if e.ingress != nil {
+		holder = e.ingress.gateway
+	}
+	if holder != nil && news.Woken != nil {
+		holder.EndHold(*news.Woken, news.Addresses)
+	}
 }

@@ -108,6 +108,9 @@ func (e *edge) closeIngress() {
 	closing, limit := e.ingress, closeLimit
 	if e.hello.Retiring {
 		limit = retireLimit
+		e.retired = closing.gateway
+	} else {
+		closing.gateway.RefuseHeld()
 	}
 	e.ingress = nil
 	for _, listener := range closing.listeners {

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -17,9 +16,6 @@ const (
 	// remindPeriod is how often a wake is asked for again, as mcnd or the farm's leader may have been away.
 	remindPeriod = time.Second
 )
-
-// errReplaced ends the wait in a gateway that is shutting down, as it will never be told of the new pod.
-var errReplaced = errors.New("the ingress was restarted while the pod started: try again")
 
 // sleep is the state of a pool that has no pod, and whose Service wakes on request.
 type sleep struct {
@@ -48,9 +44,6 @@ func (x *exchange) hold(b *backend) error {
 			return nil
 		}
 		s.ask(g.config.Wake)
-		if g.stopping.Load() {
-			return errReplaced
-		}
 		select {
 		case <-s.ended:
 		case <-remind.C:
@@ -69,5 +62,27 @@ func (s *sleep) ask(wake func(routing.ServicePort)) {
 	first := s.asked.CompareAndSwap(last, &now)
 	if first {
 		wake(s.port)
+	}
+}
+
+// EndHold sends the requests that are held for a port to some addresses. It works during Shutdown too.
+func (g *Gateway) EndHold(port routing.ServicePort, addresses []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, b := range g.backends {
+		if p := b.pool.Load(); p.sleep != nil && p.sleep.port == port {
+			g.renew(b, routing.Backend{Addresses: addresses, HTTP2: p.http2})
+		}
+	}
+}
+
+// RefuseHeld answers every held request with a 503, for when no one will tell of their pods.
+func (g *Gateway) RefuseHeld() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, b := range g.backends {
+		if b.pool.Load().sleep != nil {
+			g.renew(b, routing.Backend{})
+		}
 	}
 }

@@ -46,14 +46,21 @@ func TestAHeldRequestWaitsOutItsLimit(t *testing.T) {
 	})
 }
 
-func TestAGatewayThatIsReplacedHoldsNoRequest(t *testing.T) {
+func TestAGatewayThatShutsDownHoldsARequestUntilItIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
 		g, conn := holdOne(t)
 		ended := make(chan error)
 		go func() { ended <- g.Shutdown(t.Context()) }()
+		time.Sleep(holdLimit / 2)
+		g.EndHold(routing.ServicePort{Namespace: "default", Service: "other"}, nil)
+		synctest.Wait()
+		if g.held.Load() != 1 {
+			t.Error("the request is no longer held")
+		}
+		g.RefuseHeld()
 		answer, err := io.ReadAll(conn)
-		if !strings.Contains(string(answer), errReplaced.Error()) || time.Since(began) >= holdLimit {
+		if !strings.HasPrefix(string(answer), "HTTP/1.1 503") || time.Since(began) >= holdLimit {
 			t.Errorf("after %s it got %q, %v", time.Since(began), answer, err)
 		}
 		if err := <-ended; err != nil {

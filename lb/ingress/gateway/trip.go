@@ -137,8 +137,6 @@ func (x *exchange) fail(err error) {
 	switch {
 	case errors.Is(err, errNoPod):
 		x.refuse(http.StatusServiceUnavailable, "the Service has no ready pod")
-	case errors.Is(err, errReplaced):
-		x.refuse(http.StatusServiceUnavailable, errReplaced.Error())
 	case errors.Is(err, errTooLarge) || errors.Is(x.upload.fault(), errTooLarge):
 		x.refuse(http.StatusRequestEntityTooLarge, errTooLarge.Error())
 	case errors.Is(x.ctx.Err(), context.Canceled):
