@@ -2,6 +2,7 @@
 package env
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -107,16 +108,21 @@ func (v Variables) ExpandAll(words []string) []string {
 
 // Over returns NAME=value pairs in order: the variables, and the pairs of base that they do not replace.
 func (v Variables) Over(base []string) []string {
-	all := Variables{}
+	kept := Variables{}
 	for _, pair := range base {
-		if name, value, valid := strings.Cut(pair, "="); valid {
-			all[name] = value
+		name, value, valid := strings.Cut(pair, "=")
+		if _, replaced := v[name]; valid && !replaced {
+			kept[name] = value
 		}
 	}
-	maps.Copy(all, v)
-	pairs := make([]string, 0, len(all))
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		pairs = append(pairs, name+"="+all[name])
+	names := make([]string, 0, len(kept)+len(v))
+	names = slices.AppendSeq(names, maps.Keys(kept))
+	names = slices.AppendSeq(names, maps.Keys(v))
+	slices.Sort(names)
+	var text joiner
+	pairs := make([]string, len(names))
+	for i, name := range names {
+		pairs[i] = text.join(name, "=", cmp.Or(v[name], kept[name]))
 	}
 	return pairs
 }

@@ -2,7 +2,6 @@ package env
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"strconv"
 	"strings"
@@ -17,35 +16,42 @@ import (
 // enableServiceLinks is false.
 func serviceVariables(r state.Reader, pod *corev1.Pod) Variables {
 	variables := Variables{}
+	var text joiner
 	if service := state.Get[*corev1.Service](r, metav1.NamespaceDefault, "kubernetes"); service != nil {
-		variables.addService(service)
+		variables.addService(service, &text)
 	}
 	if links := pod.Spec.EnableServiceLinks; links == nil || *links {
 		for _, service := range state.List[*corev1.Service](r, pod.Namespace) {
-			variables.addService(service)
+			variables.addService(service, &text)
 		}
 	}
 	return variables
 }
 
-func (v Variables) addService(service *corev1.Service) {
+func (v Variables) addService(service *corev1.Service, text *joiner) {
 	ip := service.Spec.ClusterIP
 	if ip == "" || ip == corev1.ClusterIPNone {
 		return
 	}
 	prefix := variableName(service.Name)
-	v[prefix+"_SERVICE_HOST"] = ip
+	v[text.join(prefix, "_SERVICE_HOST")] = ip
 	for i, port := range service.Spec.Ports {
-		number, protocol := strconv.Itoa(int(port.Port)), string(cmp.Or(port.Protocol, corev1.ProtocolTCP))
-		url := strings.ToLower(protocol) + "://" + net.JoinHostPort(ip, number)
+		number := text.join(strconv.Itoa(int(port.Port)))
+		protocol := string(cmp.Or(port.Protocol, corev1.ProtocolTCP))
+		scheme := text.join(strings.ToLower(protocol))
+		url := text.join(scheme, "://", net.JoinHostPort(ip, number))
 		if i == 0 {
-			v[prefix+"_SERVICE_PORT"], v[prefix+"_PORT"] = number, url
+			v[text.join(prefix, "_SERVICE_PORT")] = number
+			v[text.join(prefix, "_PORT")] = url
 		}
 		if port.Name != "" {
-			v[prefix+"_SERVICE_PORT_"+variableName(port.Name)] = number
+			v[text.join(prefix, "_SERVICE_PORT_", variableName(port.Name))] = number
 		}
-		link := fmt.Sprintf("%s_PORT_%s_%s", prefix, number, protocol)
-		v[link], v[link+"_PROTO"], v[link+"_PORT"], v[link+"_ADDR"] = url, strings.ToLower(protocol), number, ip
+		link := text.join(prefix, "_PORT_", number, "_", protocol)
+		v[link] = url
+		v[text.join(link, "_PROTO")] = scheme
+		v[text.join(link, "_PORT")] = number
+		v[text.join(link, "_ADDR")] = ip
 	}
 }
 
