@@ -139,7 +139,7 @@ func (e *Entry) Form() Form {
 // AppendJSON writes a view's custom object as JSON without decoding it. The API version is only a label: nothing is converted.
 func (e *Entry) AppendJSON(out []byte, apiVersion string) []byte {
 	// The entry was made from the same bytes, so nothing here can fail.
-	_ = e.encoded.open(func(data []byte) error {
+	_ = e.encoded.Open(func(data []byte) error {
 		doc, err := parseDocument(data)
 		doc.APIVersion = apiVersion
 		out = doc.appendJSON(out, e.revision)

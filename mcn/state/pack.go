@@ -25,35 +25,36 @@ var (
 	})
 )
 
-// packed is a stored value as memory holds it. It never reaches a disk or a peer.
-type packed struct {
+// Packed is a stored value as memory holds it. It never reaches a disk or a peer.
+type Packed struct {
 	data       []byte
 	compressed bool
 }
 
-func pack(value []byte) packed {
+// Pack compresses a value if that saves enough. Otherwise it keeps the value itself.
+func Pack(value []byte) Packed {
 	if len(value) >= worthPacking {
 		if data := compressor().EncodeAll(value, nil); len(data) < len(value)-len(value)/8 {
-			return packed{bytes.Clone(data), true} // the copy has no spare capacity
+			return Packed{bytes.Clone(data), true} // the copy has no spare capacity
 		}
 	}
-	return packed{data: value}
+	return Packed{data: value}
 }
 
 // scratch holds buffers for decompression, so that a list does not allocate one for each object.
 // A buffer can be reused because a decoded object never points into it.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-func (p packed) decode(t *Type, revision uint64) (obj Object, err error) {
-	err = p.open(func(data []byte) error {
+func (p Packed) decode(t *Type, revision uint64) (obj Object, err error) {
+	err = p.Open(func(data []byte) error {
 		obj, err = t.Decode(data, revision)
 		return err
 	})
 	return obj, err
 }
 
-// open lends the stored value to a function, which must keep no part of it.
-func (p packed) open(use func(data []byte) error) error {
+// Open lends the stored value to a function, which must keep no part of it.
+func (p Packed) Open(use func(data []byte) error) error {
 	if !p.compressed {
 		return use(p.data)
 	}

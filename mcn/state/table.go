@@ -25,7 +25,7 @@ type Entry struct {
 	// node is empty for an object that is bound to none.
 	node string
 	// encoded is set for an entry of a cold kind, whose meta is then only metadata.
-	encoded packed
+	encoded Packed
 	// shared holds the handles of the object's interned annotations: see shareAnnotations.
 	shared []unique.Handle[string]
 	// form is set for a custom object, and definition for an object that defines a type.
@@ -38,7 +38,7 @@ func newEntry(t *Type, data []byte, revision uint64, old *Entry) (*Entry, error)
 	if t.custom != nil {
 		entry, err := newCustomEntry(t, data, revision)
 		if err == nil {
-			entry.encoded = pack(data)
+			entry.encoded = Pack(data)
 		}
 		return entry, err
 	}
@@ -51,7 +51,7 @@ func newEntry(t *Type, data []byte, revision uint64, old *Entry) (*Entry, error)
 		entry.definition = t.Define(obj, old.Definition())
 	}
 	if t.Cold {
-		entry.encoded = pack(data)
+		entry.encoded = Pack(data)
 		entry.meta = &metav1.ObjectMeta{
 			Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
 			ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sort"
+	"sync"
 
 	"github.com/micro-cloud-node/mcn/mcn/state"
 	"github.com/micro-cloud-node/mcn/mcn/state/txn"
@@ -13,12 +14,15 @@ import (
 // ErrTooOld reports that the changes after a revision are no longer all remembered.
 var ErrTooOld = errors.New("the revision is too old")
 
-// These bound the memory that recent changes take: those of one kind, and all together.
+// These bound the size of the recent changes before compression: those of one kind, and all together.
 // The last batch is kept whatever its size.
 const (
 	kindHistoryBytes = 4 << 20
 	historyBytes     = 12 << 20
 )
+
+// recentBytes is about how much of a kind's history is left uncompressed, for the watchers that are a little behind.
+const recentBytes = 16 << 10
 
 // Event is one remembered change. It stays encoded until a watcher asks for it.
 type Event struct {
@@ -27,6 +31,8 @@ type Event struct {
 	Revision uint64
 
 	value, previous []byte
+	// among is set for an event out of a block, and keeps that block open for other readers.
+	among *[]Event
 }
 
 // Objects decodes the object before and after the change, both at the change's
@@ -46,21 +52,51 @@ func (e Event) Forms() (before, after state.Form) {
 	return state.FormOf(e.previous), state.FormOf(e.value)
 }
 
-// Size is the memory that the event takes.
+// Size is the memory that the event takes while it is not compressed.
 func (e Event) Size() int { return len(e.value) + len(e.previous) + 128 }
 
-// kindHistory holds every change to one kind after floor.
+// kindHistory holds every change to one kind after floor: the older ones in blocks, and the rest in events.
 type kindHistory struct {
 	floor  uint64
+	blocks []*block
 	events []Event
-	bytes  int
+	// bytes is the size of them all, and looseBytes that of the events.
+	bytes, looseBytes int
+}
+
+// nextToDrop is the last revision that dropOldest would forget.
+func (k *kindHistory) nextToDrop() uint64 {
+	if len(k.blocks) > 0 {
+		return k.blocks[0].last
+	}
+	return k.events[0].Revision
 }
 
 func (k *kindHistory) dropOldest() {
-	k.floor = k.events[0].Revision
+	k.floor = k.nextToDrop()
+	if len(k.blocks) > 0 {
+		k.bytes -= k.blocks[0].bytes
+		k.blocks = slices.Delete(k.blocks, 0, 1)
+		return
+	}
 	k.bytes -= k.events[0].Size()
+	k.looseBytes -= k.events[0].Size()
 	k.events[0] = Event{}
 	k.events = k.events[1:]
+}
+
+// compress moves the older events into blocks. It holds a lock only to put each block in their place, so its caller
+// must be the history's one writer.
+func (k *kindHistory) compress(readers sync.Locker) {
+	for k.looseBytes >= blockBytes+recentBytes {
+		b := newBlock(k.events)
+		readers.Lock()
+		k.blocks = append(k.blocks, b)
+		k.looseBytes -= b.bytes
+		clear(k.events[:b.count])
+		k.events = k.events[b.count:]
+		readers.Unlock()
+	}
 }
 
 // history holds the recent changes of each kind apart, so that a kind that changes much pushes out only its own.
@@ -85,10 +121,12 @@ func (h *history) add(before, after *state.Schema, changes []txn.Change) {
 		if h.kinds[change.Bucket] == nil {
 			h.kinds[change.Bucket] = &kindHistory{floor: h.start}
 		}
-		kind, event := h.kinds[change.Bucket], Event{t, change.Name, change.Revision, change.Value, change.Previous}
+		kind := h.kinds[change.Bucket]
+		event := Event{Type: t, Key: change.Name, Revision: change.Revision, value: change.Value, previous: change.Previous}
 		kind.events = append(kind.events, event)
 		kind.bytes += event.Size()
-		for kind.bytes > kindHistoryBytes && kind.events[0].Revision < changes[0].Revision {
+		kind.looseBytes += event.Size()
+		for kind.bytes > kindHistoryBytes && kind.nextToDrop() < changes[0].Revision {
 			kind.dropOldest()
 		}
 	}
@@ -113,6 +151,19 @@ func (h *history) trim() {
 
 // Since returns the changes to one type after a revision, and the revision to ask from next.
 func (r *Replica) Since(t *state.Type, revision uint64) ([]Event, uint64, error) {
+	blocks, recent, next, err := r.remembered(t, revision)
+	if err != nil || len(blocks) == 0 {
+		return recent, next, err
+	}
+	var events []Event
+	for _, b := range blocks {
+		events = append(events, eventsAfter(b.events(), revision)...)
+	}
+	return append(events, recent...), next, nil
+}
+
+// remembered is the part of Since that needs the lock.
+func (r *Replica) remembered(t *state.Type, revision uint64) (blocks []*block, recent []Event, next uint64, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kind := r.history.kinds[t.Bucket()]
@@ -120,8 +171,15 @@ func (r *Replica) Since(t *state.Type, revision uint64) ([]Event, uint64, error)
 		kind = &kindHistory{floor: r.history.start}
 	}
 	if revision < kind.floor {
-		return nil, 0, ErrTooOld
+		return nil, nil, 0, ErrTooOld
 	}
-	first := sort.Search(len(kind.events), func(i int) bool { return kind.events[i].Revision > revision })
-	return slices.Clone(kind.events[first:]), max(revision, r.view.Revision()), nil
+	first := sort.Search(len(kind.blocks), func(i int) bool { return kind.blocks[i].last > revision })
+	blocks = slices.Clone(kind.blocks[first:])
+	recent = slices.Clone(eventsAfter(kind.events, revision))
+	return blocks, recent, max(revision, r.view.Revision()), nil
+}
+
+func eventsAfter(events []Event, revision uint64) []Event {
+	first := sort.Search(len(events), func(i int) bool { return events[i].Revision > revision })
+	return events[first:]
 }

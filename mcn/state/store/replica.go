@@ -71,6 +71,10 @@ func (r *Replica) Apply(changes []txn.Change, revision uint64) error {
 	if err != nil {
 		return err
 	}
+	// This batch is left out, since every watcher is about to read it.
+	for _, kind := range r.history.kinds {
+		kind.compress(&r.mu)
+	}
 	r.advance(view, func() { r.history.add(was.Schema(), view.Schema(), changes) })
 	return nil
 }
