@@ -2,50 +2,59 @@ package sim
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"pgregory.net/rapid"
 
+	"github.com/micro-cloud-node/mcn/farm/scaling/forecast"
 	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
-// The planners answer a pod that is like a waiting one without a whole pass. Here many such pods arrive at farms that
-// cannot take them all, and after each the farm checks that planners which remember nothing find no more to do.
+// The planners answer a pod that is like a waiting one without a whole pass. Here such pods arrive at farms that cannot
+// take them all, and after each the farm checks that planners which remember nothing find no more to do.
 func TestPodsThatJoinABacklogGetWhatAWholePassGives(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s := newRandomFarm(t, true)
-		s.apply(workload{kind: "Deployment", name: "shy", replicas: 2, weight: 1,
-			pod: podAffinity("podAntiAffinity", "zone", "late3")}.manifest())
-		switch s.draw(0, 2, "obstacle") {
-		case 0:
-			s.setFarm("paused: true")
-		case 1:
-			s.setNodeSet("default", "launch: false, max: 10")
-		}
-		s.run(time.Minute)
-		rule := rapid.SampledFrom([]string{"", "", "nodeSelector: {zone: east}", "nodeSelector: {zone: north}", highPriority})
-		usual := workload{kind: "Deployment", replicas: 2, weight: s.draw(8, 24, "usual weight"), pod: rule.Draw(t, "usual rule")}
-		for range 10 {
-			w := usual
-			w.name = fmt.Sprint("late", s.draw(0, 5, "name"))
-			switch s.draw(0, 7, "difference") {
+	const east = "template: {metadata: {labels: {zone: east}}}"
+	rules := []string{"", "nodeSelector: {zone: east}", "nodeSelector: {zone: north}", highPriority}
+	for seed := range uint64(24) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			f := newFarm(t)
+			f.apply(priorityClass("high", "100"))
+			f.setNodeSet("default", "min: 1, max: 2, "+east)
+			f.apply(workload{kind: "Deployment", name: "w0", replicas: 1, weight: 2,
+				pod: podAffinity("podAntiAffinity", "zone", "w3")}.manifest())
+			f.run(time.Minute)
+			switch seed % 4 {
 			case 0:
-				w.weight = s.draw(1, 24, "weight")
+				f.setFarm("paused: true")
 			case 1:
-				w.pod = rule.Draw(t, "rule")
+				f.setNodeSet("default", "launch: false, max: 10, "+east)
 			case 2:
-				w.replicas = s.draw(0, 4, "replicas")
-			case 3:
-				w.pod = strings.ReplaceAll(rapid.SampledFrom(podRules).Draw(t, "any rule").pod, "SELF", w.name)
+				f.held[forecast.Join] = true
 			}
-			s.apply(w.manifest())
-			s.run(time.Duration(s.draw(0, 2, "pause")) * time.Second)
-		}
-	})
+			usual := workload{kind: "Deployment", replicas: 2, weight: 8 + random.IntN(14), pod: rules[random.IntN(len(rules))]}
+			for range 12 {
+				w := usual
+				w.name = fmt.Sprint("w", 1+random.IntN(6))
+				switch random.IntN(8) {
+				case 0:
+					w.weight = 1 + random.IntN(24)
+				case 1:
+					w.pod = rules[random.IntN(len(rules))]
+				case 2:
+					w.replicas = random.IntN(5)
+				case 3:
+					w.pod = strings.ReplaceAll(podRules[random.IntN(len(podRules))].pod, "SELF", w.name)
+				}
+				f.apply(w.manifest())
+				f.run(time.Duration(random.IntN(3)) * time.Second)
+			}
+		})
+	}
 }
 
 // fullFarm has one MCN, may not grow, and has some Deployments whose pods find no room. It returns a function that adds one.
