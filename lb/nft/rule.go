@@ -36,14 +36,22 @@ var (
 	Protocol    Field = func(register uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register} }
 )
 
-// Drawn is the number that Draw last gave the packet, of type nftables.TypeClassID.
+// Drawn is the number that Draw or DrawFromMap last gave the packet, of type nftables.TypeClassID.
 var Drawn Field = func(register uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: register} }
 
 // Draw gives the packet a random number from 0 to n-1, and stores it as the packet's queueing priority.
 // Using the number directly in a map's key would work, but the nft program cannot parse its own listing
 // of such a rule, so an operator's saved ruleset would not load. The mark is no place for it: it affects routing.
-func Draw(n int) Rule {
-	return Rule{random(n), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: first, SourceRegister: true}}
+func Draw(n int) Rule { return Rule{random(n), keepDrawn()} }
+
+// DrawFromMap matches if a map has a number for the fields, and gives the packet that number as Draw would.
+func DrawFromMap(numbers string, fields ...Field) Rule {
+	lookup := &expr.Lookup{SourceRegister: first, SetName: numbers, IsDestRegSet: true, DestRegister: first}
+	return append(load(fields...), lookup, keepDrawn())
+}
+
+func keepDrawn() expr.Any {
+	return &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: first, SourceRegister: true}
 }
 
 func random(n int) expr.Any {

@@ -13,10 +13,27 @@ import (
 
 // scope is a class of frontends: for inside clients or for all, and at one address or at any of the host's.
 //
-// Each scope has two nftables maps. The first takes a frontend to the chain for its number of targets, which draws
-// a random index. The second takes the frontend and that index to a target. So neither the cost of a connection
-// nor that of a change grows with the number of Services.
+// A connection passes three nftables maps of its scope. The first takes its frontend to a way, and the second takes
+// the way to a chain. The chain for a number of targets draws a random index, and the third map takes the frontend
+// and that index to a target. So neither the cost of a connection nor that of a change grows with the number of
+// Services. The first map could name the chains itself, but the kernel checks every element that names a chain
+// whenever one is added.
 type scope struct{ inside, anyAddress bool }
+
+// way is the number of a chain that frontends share.
+type way uint32
+
+const (
+	// wayOwn is for a frontend with affinity or source ranges. A further map takes it to its own chain.
+	wayOwn way = iota
+	wayRefuse
+	wayHold
+)
+
+// wayPick is the way of the frontends that have n targets.
+func wayPick(n int) way { return wayHold + way(n) }
+
+func (w way) encoded() string { return string(binary.NativeEndian.AppendUint32(nil, uint32(w))) }
 
 func (f frontend) scope() scope { return scope{f.inside, !f.address.IsValid()} }
 
@@ -32,6 +49,8 @@ func (s scope) name() string {
 }
 
 func (s scope) frontends() string { return s.name() + "-frontends" }
+func (s scope) ways() string      { return s.name() + "-ways" }
+func (s scope) ownChains() string { return s.name() + "-own-chains" }
 func (s scope) targets() string   { return s.name() + "-targets" }
 
 func (s scope) fields() []nft.Field {
@@ -47,7 +66,9 @@ func (s scope) sets() []nft.Set {
 		key = key[1:]
 	}
 	return []nft.Set{
-		{Name: s.frontends(), Key: nft.Concat(key...), Value: nftables.TypeVerdict},
+		{Name: s.frontends(), Key: nft.Concat(key...), Value: nftables.TypeClassID},
+		{Name: s.ways(), Key: nftables.TypeClassID, Value: nftables.TypeVerdict},
+		{Name: s.ownChains(), Key: nft.Concat(key...), Value: nftables.TypeVerdict},
 		{
 			Name:  s.targets(),
 			Key:   nft.Concat(append(key, nftables.TypeClassID)...),
@@ -57,11 +78,18 @@ func (s scope) sets() []nft.Set {
 }
 
 func (s scope) dispatch() nft.Rule {
-	lookup := nft.Dispatch(s.frontends(), s.fields()...)
+	lookup := nft.All(nft.DrawFromMap(s.frontends(), s.fields()...), nft.Goto(s.junction().Name))
 	if s.anyAddress {
 		return nft.All(nft.ToHost(), nft.Not(nft.Within(nft.Destination, loopback)), lookup)
 	}
 	return lookup
+}
+
+// junction is the chain that follows a frontend's way. A packet that arrives during an update may have a way that has
+// just gone, so it asks once more. If that fails too it is dropped, and meets the new rules when it is sent again.
+func (s scope) junction() nft.Chain {
+	follow, own := nft.Dispatch(s.ways(), nft.Drawn), nft.Dispatch(s.ownChains(), s.fields()...)
+	return nft.NewChain(s.name()+"-junction", follow, own, nft.All(nft.DrawFromMap(s.frontends(), s.fields()...), follow), nft.Drop())
 }
 
 // pick is the chain that sends a connection to one of n targets at random. All frontends with n targets share it.
@@ -89,20 +117,20 @@ func (f frontend) key() []byte {
 // piece is what one frontend adds to the table.
 func piece(f frontend, r *route, podCIDR netip.Prefix) nft.Piece {
 	var p nft.Piece
-	next := chainRefuse
-	enter := func(c nft.Chain) {
+	next, taken := chainRefuse, wayRefuse
+	enter := func(c nft.Chain, w way) {
 		p.Chains = append(p.Chains, c)
-		next = c.Name
+		next, taken = c.Name, w
 	}
 	switch {
 	case r.hold != nil:
-		next = chainHold
+		next, taken = chainHold, wayHold
 	case len(r.targets) == 0:
 	case r.affinity > 0:
 		p.Sets = r.affinitySets()
-		enter(r.affinityChain(p.Sets))
+		enter(r.affinityChain(p.Sets), wayOwn)
 	default:
-		enter(f.scope().pick(len(r.targets)))
+		enter(f.scope().pick(len(r.targets)), wayPick(len(r.targets)))
 		for i, target := range r.targets {
 			p.Elements = append(p.Elements, nft.Element{
 				Set: f.scope().targets(), Key: string(binary.NativeEndian.AppendUint32(f.key(), uint32(i))),
@@ -111,9 +139,14 @@ func piece(f frontend, r *route, podCIDR netip.Prefix) nft.Piece {
 		}
 	}
 	if r.sources != nil {
-		enter(sourcesChain(r.sources, next))
+		enter(sourcesChain(r.sources, next), wayOwn)
 	}
-	p.Elements = append(p.Elements, nft.Element{Set: f.scope().frontends(), Key: string(f.key()), Goto: next})
+	p.Elements = append(p.Elements, nft.Element{Set: f.scope().frontends(), Key: string(f.key()), Value: taken.encoded()})
+	if taken == wayOwn {
+		p.Elements = append(p.Elements, nft.Element{Set: f.scope().ownChains(), Key: string(f.key()), Goto: next})
+	} else {
+		p.Elements = append(p.Elements, nft.Element{Set: f.scope().ways(), Key: taken.encoded(), Goto: next})
+	}
 	for _, target := range r.targets {
 		if podCIDR.Contains(target.Addr()) {
 			p.Elements = append(p.Elements, nft.Element{Set: setHairpins, Key: string(slices.Repeat(target.Addr().AsSlice(), 2))})

@@ -258,6 +258,16 @@ func TestFlushedRulesComeBack(t *testing.T) {
 	}
 }
 
+func TestASavedRulesetServesWhenItIsLoaded(t *testing.T) {
+	r := newRig(t)
+	r.pod("server")
+	r.put(webService())
+	r.stop()
+	r.sh(r.host, `rules=$(nft list ruleset); printf 'flush ruleset\n%s\n' "$rules" | nft -f -`)
+	r.expect(r.host, "tcp", clusterIP+":80", "server")
+	r.expect(r.outside, "tcp", hostIP+":30080", "server")
+}
+
 func TestDifferencesLeaveWhatAFreshStartWould(t *testing.T) {
 	r := newRig(t)
 	listing := func() string {

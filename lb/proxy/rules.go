@@ -41,8 +41,9 @@ func frame(c Config) nft.Piece {
 	}}
 	for _, s := range []scope{{}, {inside: true}, {anyAddress: true}, {inside: true, anyAddress: true}} {
 		piece.Sets = append(piece.Sets, s.sets()...)
+		piece.Chains = append(piece.Chains, s.junction())
 	}
-	piece.Chains = slices.Concat(tunnelChains(c), destinationChains(c), sourceChains(c), filterChains(c))
+	piece.Chains = slices.Concat(piece.Chains, tunnelChains(c), destinationChains(c), sourceChains(c), filterChains(c))
 	return piece
 }
 

@@ -141,7 +141,8 @@ func TestManyServicesFitOneTransaction(t *testing.T) {
 	r.stop()
 	r.stop = r.loop(r.proxy.Run)
 	r.expect(r.host, "tcp", clusterIP+":80", "server")
-	if got := strings.Count(r.sh(r.host, "nft list map ip mcn port-frontends"), "goto"); got != 2002 {
+	listing := r.sh(r.host, "nft list map ip mcn port-frontends")
+	if got := strings.Count(listing, "tcp . ") + strings.Count(listing, "udp . "); got != 2002 {
 		t.Errorf("%d node ports are programmed", got)
 	}
 }
