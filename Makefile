@@ -10,7 +10,7 @@ NOT_INLINED = k8s.io/api k8s.io/apiextensions-apiserver/pkg/apis k8s.io/kube-agg
 # whose programs only wait for the network. Every tool gets the same flags, and so shares one build cache.
 # EC2's schemas are too large for the compiler unless they are optimised.
 # gRPC's debug pages run templates, which would make the linker keep every method: a fifth of mcnd.
-export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace -trimpath -gcflags=all=-dwarf=false \
+export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace,no_rdt -trimpath -gcflags=all=-dwarf=false \
 	$(foreach packages,$(NOT_INLINED),'-gcflags=$(packages)/...=-dwarf=false -l') \
 	'-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-dwarf=false -N -l' '-gcflags=google.golang.org/api/compute/...=-dwarf=false -N -l' \
 	'-gcflags=github.com/aws/aws-sdk-go-v2/service/ec2/schemas=-dwarf=false -l'

@@ -11,7 +11,7 @@ Summary: Kubernetes without a cluster to look after
 License: Apache-2.0
 URL: https://github.com/micro-cloud-node/mcn
 AutoReqProv: no
-Requires: containerd, ca-certificates
+Requires: (runc or crun or containerd.io), ca-certificates
 Recommends: e2fsprogs, restic
 Suggests: haproxy, nfs-utils
 

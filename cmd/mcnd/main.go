@@ -25,7 +25,7 @@ const (
 )
 
 func main() {
-	daemon.PauseIfAsked()
+	daemon.TakeRoleIfAsked()
 	// containerd, its shims and the OCI runtime inherit the umask, and make containers' roots and mount points under it.
 	// Whatever is private has a mode of its own.
 	syscall.Umask(0o022)

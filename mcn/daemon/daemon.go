@@ -59,7 +59,7 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	if os.Geteuid() != 0 {
 		return errors.New("mcnd must run as root, because it makes containers and network interfaces: start it with sudo")
 	}
-	if err := containerd.Check(); err != nil {
+	if err := containerd.Check(config.DataDir); err != nil {
 		return err
 	}
 	if err := instance.Hold.Await(ctx); err != nil {

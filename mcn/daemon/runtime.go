@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/micro-cloud-node/mcn/mcn/node/containerd"
+	"github.com/micro-cloud-node/mcn/mcn/node/containerd/server"
 	"github.com/micro-cloud-node/mcn/mcn/node/freezer"
 	"github.com/micro-cloud-node/mcn/mcn/node/health"
 )
@@ -24,9 +25,10 @@ func wireRuntime(n *node) (err error) {
 	return nil
 }
 
-// PauseIfAsked never returns in a copy of mcnd that was started to hold a pod's process namespace open, to
-// watch over a freeze, or to relay a call of containerd's.
-func PauseIfAsked() {
+// TakeRoleIfAsked never returns in a copy of mcnd that was started as the private containerd, to relay a call of
+// containerd's, to hold a pod's process namespace open, or to watch over a freeze.
+func TakeRoleIfAsked() {
+	containerd.ServeIfAsked(server.Main)
 	containerd.PauseIfAsked()
 	containerd.RelayIfAsked()
 	freezer.WatchIfAsked()

@@ -118,7 +118,7 @@ func (f *farm) shell(host *lab.Host, script string) {
 
 func (f *farm) signalDaemon(host *lab.Host, signal string) {
 	f.t.Helper()
-	f.shell(host, "for pid in $(pidof mcnd); do kill -"+signal+" $pid; done; true")
+	f.shell(host, "for pid in $(pgrep -x mcnd); do kill -"+signal+" $pid; done; true")
 }
 
 // killDaemons relies on the cloud, which starts mcnd again after a second as a service manager would.

@@ -39,7 +39,7 @@ func TestDaemonRefusesBadInputAndChangesNothing(t *testing.T) {
 	daemonRefuses(t, member, "TCP port 6443, which MCN needs for the Kubernetes API, is already in use", "mcnd", "--data-dir", "/var/lib/second")
 	// The source tree may be in a folder that only root can enter.
 	daemonRefuses(t, bare, "must run as root", "sh", "-c", "exec setpriv --reuid 65534 --regid 65534 --clear-groups /proc/self/fd/3 3<\"$(command -v mcnd)\"")
-	daemonRefuses(t, bare, "containerd", "env", "PATH=/nowhere", harness.Source("bin/mcnd"))
+	daemonRefuses(t, bare, "install the crun or runc package", "env", "PATH=/nowhere", harness.Source("bin/mcnd"))
 	daemonRefuses(t, bare, "overlaps this host's route to 10.231.0.0/24", "mcnd", "--pod-cidr", "10.228.0.0/14")
 	daemonRefuses(t, bare, "no interface of this host has the address", "mcnd", "--advertise", member.IP)
 	daemonRefuses(t, bare, "--join needs --token", "mcnd", "--join", member.IP)

@@ -128,7 +128,7 @@ func TestDevRefusesBadInput(t *testing.T) {
 
 	devRefused(t, host, "needs root", append([]string{"setpriv", "--reuid=65534", "env", "PATH=/run/alone"}, up...)...)
 	devRefused(t, host, "mcnd is neither in /run/alone nor on PATH", append([]string{"env", "PATH=/run/alone"}, up...)...)
-	devRefused(t, host, "containerd is not on PATH", append([]string{"env", "PATH=/run/lab/bin"}, up...)...)
+	devRefused(t, host, "no OCI runtime is on PATH", append([]string{"env", "PATH=/run/lab/bin"}, up...)...)
 	devRefused(t, host, "--max must be from 1", append(up, "--max", "0")...)
 	devRefused(t, host, "is not a local farm's", append(up, "--dir", "/var/lib/mine")...)
 	devRefused(t, host, "not a directory", append(up, "--dir", "/var/lib/mine/kubeconfig")...)

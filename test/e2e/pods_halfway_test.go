@@ -23,7 +23,7 @@ func podsStrandShim(t *testing.T, h *harness.Host, uid string) {
 	h.WriteFile(t, "/run/"+uid+"/arguments", string(arguments), 0o600)
 	h.Run(t, "sh", "-ec", fmt.Sprintf(`cd /run/%[1]s; mkfifo log
 		echo '{"annotations": {"io.containerd.runc.v2.group": "%[1]s"}}' >config.json
-		start() { containerd-shim-runc-v2 -namespace mcn -address %[2]s -id %[1]s start; }
+		start() { mcnd-containerd-shim -namespace mcn -address %[2]s -id %[1]s start; }
 		start </dev/null || start <arguments
 		pgrep -f '^[^ ]*containerd-shim.* -id %[1]s'`, uid, address))
 }

@@ -240,7 +240,7 @@ func podsOfShortJobsLeakNothing(t *testing.T, total int) {
 }
 
 func podsDaemonMegabytes(t *testing.T, h *harness.Host) int {
-	kilobytes, err := strconv.Atoi(strings.TrimSpace(h.Run(t, "sh", "-c", "awk '/^RssAnon/{print $2}' /proc/$(pidof mcnd)/status")))
+	kilobytes, err := strconv.Atoi(strings.TrimSpace(h.Run(t, "sh", "-c", "awk '/^RssAnon/{print $2}' /proc/$(pgrep -x mcnd)/status")))
 	harness.Must(t, err)
 	return kilobytes >> 10
 }

@@ -160,7 +160,7 @@ func TestSurvivalOfAnEmptyNight(t *testing.T) {
 	h := harness.NewFarm(t, 1).Hosts[0]
 	look := func() (files string, ticks int) {
 		ticks, err := strconv.Atoi(strings.TrimSpace(h.Run(t, "sh", "-c",
-			"for pid in $(pidof mcnd containerd); do cat /proc/$pid/stat; done | awk '{sum += $14 + $15} END {print sum}'")))
+			"for pid in $(pgrep -x mcnd; pgrep -x mcnd-containerd); do cat /proc/$pid/stat; done | awk '{sum += $14 + $15} END {print sum}'")))
 		harness.Must(t, err)
 		return h.Run(t, "find", api.DefaultDataDir, "/var/log", "-type", "f", "-printf", "%p %s %T@\n"), ticks
 	}

@@ -28,6 +28,8 @@ install_package() {
   fi
 }
 
+require() { persist install_package "$1" || fail "cannot install $1: use an image that has it"; }
+
 get() { curl --fail --silent --show-error --connect-timeout 5 --speed-limit 1000 --speed-time 30 "$@"; }
 matches() { [ "$(sha256sum <"$2")" = "$1  -" ] || { echo "mcn: the download does not have the checksum $1" >&2; false; }; }
 
@@ -43,9 +45,8 @@ from_releases() { get --location --proto-redir =https --output "$work/$1" "$rele
 
 hostname "$name"
 echo "$name" >/etc/hostname
-for program in curl containerd; do
-  has $program || persist install_package $program || fail "cannot install $program: use an image that has it"
-done
+has curl || require curl
+has crun || has runc || require runc
 
 if [ -n "$releases" ]; then
   if [ -z "$checksum" ]; then

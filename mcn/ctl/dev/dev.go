@@ -107,10 +107,7 @@ func prepare(options Options) (folder, error) {
 	if _, err := daemonDir(); err != nil {
 		return "", err
 	}
-	if _, err := exec.LookPath("containerd"); err != nil {
-		return "", errors.New("containerd is not on PATH: install the containerd package")
-	}
-	if err := containerd.Check(); err != nil {
+	if err := containerd.CheckOCIProgram(); err != nil {
 		return "", err
 	}
 	dir, err := folderAt(options.Dir)

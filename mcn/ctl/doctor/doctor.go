@@ -168,7 +168,7 @@ func checkDaemon(ctx context.Context, c *checklist, options Options, setup insta
 
 func checkRuntime(c *checklist, setup instance.Setup) {
 	if setup.RuntimeFault != "" {
-		c.fault("install containerd and runc, and run `systemctl restart containerd`; pods keep running",
+		c.fault("install what is missing, and restart containerd (the unit containerd or mcn-containerd); pods keep running",
 			"%s", setup.RuntimeFault)
 	} else if setup.Snapshotter == "native" {
 		c.warn("put containerd's folder on ext4 or XFS before the first start",

@@ -2,11 +2,11 @@ package containerd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 )
 
@@ -34,12 +34,12 @@ func (r *Runtime) version(ctx context.Context) (string, error) {
 // Examine describes the containerd of a data folder, and names its snapshotter if one has been chosen. It changes
 // nothing.
 func Examine(ctx context.Context, dataDir string, log *slog.Logger) (description, snapshotter string, err error) {
-	if err := Check(); err != nil {
+	if err := Check(dataDir); err != nil {
 		return "", "", err
 	}
 	r, err := existing(dataDir, log)
 	if r == nil {
-		return "containerd is installed", "", err
+		return "the programs that run containers are installed", "", err
 	}
 	defer r.client.Close()
 	if r.choice.Private && runningPrivate() == 0 {
@@ -70,11 +70,7 @@ func Clear(ctx context.Context, dataDir string, log *slog.Logger) error {
 	if pid == 0 {
 		return err
 	}
-	_ = syscall.Kill(pid, syscall.SIGTERM) // it may have ended
-	if waitErr := awaitExit(ctx, pid); err == nil {
-		return waitErr
-	}
-	return err
+	return errors.Join(err, stopPrivate(ctx, pid))
 }
 
 func (r *Runtime) removePods(ctx context.Context) error {

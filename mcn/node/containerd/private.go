@@ -1,7 +1,6 @@
 package containerd
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,43 +14,31 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/micro-cloud-node/mcn/mcn/sys/companion"
 	"github.com/micro-cloud-node/mcn/mcn/sys/instance"
 )
 
 const (
+	// shimCompanion is the shim of the private containerd.
+	shimCompanion = "containerd-shim"
+
 	privateSocket = runDir + "/containerd.sock"
-	privateConfig = runDir + "/config.toml"
-	privatePID    = runDir + "/containerd.pid"
+	// privateProgram and privateRoot are links to mcnd, and to containerd's folder on the disk.
+	privateProgram = runDir + "/mcnd-containerd"
+	privateRoot    = runDir + "/root"
+	privatePID     = runDir + "/containerd.pid"
 	// maxPrivateLog is the size past which containerd's log is emptied. Every shim adds some lines, whatever the
 	// log level.
 	maxPrivateLog = 1 << 20
 )
 
-// configTemplate turns off what MCN does not use, which saves memory and idle wake-ups.
-// Every containerd from 1.6 on reads version 2, and ignores the names of plugins that it lacks.
-const configTemplate = `version = 2
-root = %q
-state = %q
-disabled_plugins = [
-  "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime",
-  "io.containerd.podsandbox.controller.v1.podsandbox", "io.containerd.sandbox.controller.v1.podsandbox",
-  "io.containerd.internal.v1.opt", "io.containerd.internal.v1.restart", "io.containerd.monitor.container.v1.restart",
-  "io.containerd.internal.v1.tracing", "io.containerd.tracing.processor.v1.otlp",
-  "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs",
-  "io.containerd.snapshotter.v1.devmapper", "io.containerd.snapshotter.v1.zfs",
-]
-[grpc]
-  address = %q
-[debug]
-  level = "error"
-[plugins."io.containerd.monitor.v1.cgroups"]
-  no_prometheus = true
-# By default the collector looks for work many times a second. This has it run shortly after a deletion, and else seldom.
-[plugins."io.containerd.gc.v1.scheduler"]
-  pause_threshold = 0.0001
-  deletion_threshold = 1
-  schedule_delay = "250ms"
-`
+// ServeIfAsked calls serve, which must not return, in a process that was started as the private containerd.
+// It must come before RelayIfAsked.
+func ServeIfAsked(serve func(dir string)) {
+	if os.Args[0] == privateProgram {
+		serve(runDir)
+	}
+}
 
 // Run starts the private containerd, or adopts the one that an earlier mcnd started, and returns
 // an error when it dies. The end of ctx leaves it running. With the system's containerd Run only waits.
@@ -73,10 +60,20 @@ func (r *Runtime) Run(ctx context.Context) error {
 	return fmt.Errorf("containerd exited; its log is %s", r.privateLog())
 }
 
+// ensurePrivate replaces a containerd that is not of the installed mcnd, as after an upgrade. Containers keep running.
 func (r *Runtime) ensurePrivate(ctx context.Context) (pid int, err error) {
+	if err := r.prepareRunDir(); err != nil {
+		return 0, fmt.Errorf("prepare containerd's folders: %w", err)
+	}
 	pid = runningPrivate()
-	if pid != 0 {
+	if pid != 0 && isInstalledProgram(pid) {
 		return pid, nil
+	}
+	if pid != 0 {
+		r.log.Info("replacing the private containerd with that of this release", "pid", pid)
+		if err := stopPrivate(ctx, pid); err != nil {
+			return 0, err
+		}
 	}
 	pid, err = r.startPrivate(ctx)
 	if err != nil {
@@ -84,6 +81,37 @@ func (r *Runtime) ensurePrivate(ctx context.Context) (pid int, err error) {
 	}
 	r.log.Info("started a private containerd", "socket", privateSocket, "snapshotter", r.choice.Snapshotter)
 	return pid, nil
+}
+
+func isInstalledProgram(pid int) bool {
+	running, runningErr := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
+	installed, installedErr := os.Stat(privateProgram)
+	return runningErr == nil && installedErr == nil && os.SameFile(running, installed)
+}
+
+// prepareRunDir makes the links by which containerd and its shim are started. Their paths stay the same when MCN is
+// installed in another place: a containerd that restarts forgets a running task if the path of its shim is gone.
+func (r *Runtime) prepareRunDir() error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	shim, err := companion.Path(shimCompanion)
+	if err != nil {
+		return err
+	}
+	// containerd's database holds the containers' variables, and it makes that file readable by all.
+	root := filepath.Join(r.dataDir, "containerd")
+	if err := errors.Join(os.MkdirAll(tempDir, 0o711), os.MkdirAll(root, 0o700), os.Chmod(root, 0o700)); err != nil {
+		return err
+	}
+	return errors.Join(replaceLink(privateProgram, program), replaceLink(shimPath, shim), replaceLink(privateRoot, root))
+}
+
+// stopPrivate ends the private containerd with SIGKILL, which also ends one that is hung. It has nothing to save.
+func stopPrivate(ctx context.Context, pid int) error {
+	_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+	return errors.Join(awaitExit(ctx, pid), ctx.Err())
 }
 
 func (r *Runtime) privateLog() string { return filepath.Join(r.dataDir, "containerd.log") }
@@ -98,22 +126,16 @@ func (r *Runtime) boundPrivateLog() {
 func runningPrivate() int {
 	text, _ := os.ReadFile(privatePID)
 	pid, _ := strconv.Atoi(string(text))
-	if arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); !bytes.Contains(arguments, []byte(privateConfig)) {
+	// The ID may have passed to another process. The second command is that of release 0.1.0, which an upgrade leaves running.
+	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	command := strings.ReplaceAll(string(commandLine), "\x00", " ")
+	if command != privateProgram+" " && !strings.HasSuffix(command, " --config "+runDir+"/config.toml ") {
 		return 0
 	}
 	return pid
 }
 
 func (r *Runtime) startPrivate(ctx context.Context) (int, error) {
-	// containerd's database holds the containers' variables, and it makes that file readable by all.
-	root := filepath.Join(r.dataDir, "containerd")
-	if err := errors.Join(os.MkdirAll(tempDir, 0o711), os.MkdirAll(root, 0o700), os.Chmod(root, 0o700)); err != nil {
-		return 0, err
-	}
-	config := fmt.Sprintf(configTemplate, root, runDir+"/state", privateSocket)
-	if err := os.WriteFile(privateConfig, []byte(config), 0o600); err != nil {
-		return 0, err
-	}
 	if instance.Managed() {
 		return startUnit(ctx)
 	}
@@ -124,14 +146,12 @@ func (r *Runtime) startPrivate(ctx context.Context) (int, error) {
 	}
 	defer output.Close()
 
-	cmd := exec.Command("containerd", "--config", privateConfig)
+	cmd := exec.Command(privateProgram)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", output, output
 	// containerd must not answer systemd in mcnd's name, nor hold the join token.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "NOTIFY_SOCKET=") || strings.HasPrefix(v, "MCN_")
 	})
-	// Its heap is small and mostly garbage. A GOGC of the operator's comes later, and so wins.
-	cmd.Env = slices.Insert(cmd.Env, 0, "GOGC=40")
 	cmd.Env = append(cmd.Env, tempEnv...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {

@@ -55,7 +55,7 @@ func relay(path string, args []string) error {
 	if err != nil {
 		return err
 	}
-	if at := slices.Index(args, "--bundle"); path != shimRelay && at >= 0 && at+1 < len(args) {
+	if at := slices.Index(args, "--bundle"); path != shimPath && at >= 0 && at+1 < len(args) {
 		if err := replaceLink(filepath.Join(args[at+1], "config.json"), path+configSuffix); err != nil {
 			return err
 		}

@@ -4,12 +4,9 @@ package containerd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,33 +54,6 @@ type Runtime struct {
 	lingering atomic.Int32
 	images    digestCache[container.Image]
 	accounts  digestCache[accounts]
-}
-
-// Check reports a missing program that pods need. It changes nothing.
-func Check() error {
-	if _, err := exec.LookPath("containerd"); err != nil && !listening(systemSocket) {
-		return errors.New("containerd is not running and is not on PATH: install the containerd package")
-	}
-	if _, err := exec.LookPath(shimProgram); err != nil {
-		return fmt.Errorf("%s is not on PATH: install the containerd package, which includes it", shimProgram)
-	}
-	_, err := findOCIProgram()
-	return err
-}
-
-// findOCIProgram prefers crun, which starts a container in less time and memory.
-func findOCIProgram() (string, error) {
-	names := []string{"crun", "runc"}
-	// crun refuses a machine that has controllers on both cgroup v1 and v2.
-	if controllers, _ := os.ReadFile(cgroupMount + "/unified/cgroup.controllers"); len(controllers) > 1 {
-		slices.Reverse(names)
-	}
-	for _, name := range names {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("no OCI runtime is on PATH: install the crun or runc package")
 }
 
 // New chooses a containerd, or recalls the choice made for this data folder. It starts nothing: see Run.

@@ -1,6 +1,7 @@
 package containerd
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,14 +12,29 @@ import (
 )
 
 func TestCheckNamesTheMissingProgram(t *testing.T) {
-	dir := t.TempDir()
-	t.Setenv("PATH", dir)
-	for _, step := range [][2]string{{"containerd", shimProgram}, {shimProgram, "crun or runc"}, {"runc", ""}} {
-		if err := os.WriteFile(filepath.Join(dir, step[0]), nil, 0o755); err != nil {
+	const system, private = `{"version":1,"private":false}`, `{"version":1,"private":true}`
+	for _, c := range []struct {
+		choice    string
+		installed []string
+		missing   string
+	}{
+		{system, []string{shimProgram}, "crun or runc"},
+		{system, []string{"runc"}, shimProgram},
+		{system, []string{"runc", shimProgram}, ""},
+		{private, []string{"runc", shimProgram}, "mcnd-containerd-shim must be installed beside mcnd"},
+	} {
+		dir := t.TempDir()
+		t.Setenv("PATH", dir)
+		err := os.WriteFile(filepath.Join(dir, choiceFile), []byte(c.choice), 0o600)
+		for _, name := range c.installed {
+			err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), nil, 0o755))
+		}
+		if err != nil {
 			t.Fatal(err)
 		}
-		if err := Check(); (err == nil) != (step[1] == "") || (err != nil && !strings.Contains(err.Error(), step[1])) {
-			t.Errorf("with %s: %v", step[0], err)
+		err = Check(dir)
+		if (err == nil) != (c.missing == "") || (err != nil && !strings.Contains(err.Error(), c.missing)) {
+			t.Errorf("%s with %q: %v", c.choice, c.installed, err)
 		}
 	}
 }

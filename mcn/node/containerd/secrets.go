@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -119,8 +118,7 @@ func (r *Runtime) scrubRecord(ctx context.Context, record containers.Container) 
 // compactPrivate stops the private containerd, which Run starts again, and copies its database without the unused
 // pages. They still have the records that were replaced or deleted.
 func (r *Runtime) compactPrivate(ctx context.Context, pid int) error {
-	_ = syscall.Kill(pid, syscall.SIGTERM) // it may have ended
-	if err := errors.Join(awaitExit(ctx, pid), ctx.Err()); err != nil {
+	if err := stopPrivate(ctx, pid); err != nil {
 		return err
 	}
 	path := filepath.Join(r.dataDir, "containerd", "io.containerd.metadata.v1.bolt", "meta.db")

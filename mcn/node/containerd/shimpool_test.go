@@ -49,7 +49,7 @@ func TestWhichShimsTakeAPod(t *testing.T) {
 	if addPod(t, pool, "b", "b", shimRuntime) != first {
 		t.Error("two workloads do not share a shim")
 	}
-	if addPod(t, pool, "c", "c", shimRelay) == first {
+	if addPod(t, pool, "c", "c", shimPath) == first {
 		t.Error("a pod that needs the relay's environment has a shim without it")
 	}
 	restarted := &shimPool{dir: pool.dir}

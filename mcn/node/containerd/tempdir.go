@@ -12,8 +12,8 @@ const (
 	// tempDir takes the place of /tmp for shims. They make a temporary file for each terminal and each exec, and the
 	// latter has the container's variables. The host's /tmp may be read-only, full or on the disk.
 	tempDir = runDir + "/tmp"
-	// shimRelay starts a shim with tempEnv.
-	shimRelay = runDir + "/" + shimProgram
+	// shimPath is a link that starts a shim with tempEnv. It leads to the private containerd's shim, or to a relay.
+	shimPath = runDir + "/" + shimProgram
 )
 
 // tempEnv leads a shim to tempDir. It prefers the first of these variables, and the OCI runtime reads the second.
@@ -32,13 +32,15 @@ func useTempDir() error {
 // runtimeName returns the name by which containerd is to find a pod's shim. A shim inherits its environment from
 // containerd, and the system's lacks tempEnv. So where /tmp will not do, the name is that of a relay.
 func (r *Runtime) runtimeName(podHasSecrets bool) (string, error) {
-	inheritsTempEnv := r.choice.Private && r.choice.SecretsInMemory
-	if inheritsTempEnv || (!podHasSecrets && unix.Access("/tmp", unix.W_OK) == nil) {
+	if r.choice.Private {
+		return shimPath, nil
+	}
+	if !podHasSecrets && unix.Access("/tmp", unix.W_OK) == nil {
 		return shimRuntime, nil
 	}
 	shim, err := exec.LookPath(shimProgram)
 	if err != nil {
 		return "", err
 	}
-	return shimRelay, makeRelay(shimRelay, shim)
+	return shimPath, makeRelay(shimPath, shim)
 }

@@ -6,7 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 
+	"github.com/micro-cloud-node/mcn/mcn/sys/atomicfile"
 	"github.com/micro-cloud-node/mcn/mcn/sys/instance"
 	"github.com/micro-cloud-node/mcn/systemd"
 )
@@ -16,6 +18,9 @@ const privateUnit = "mcn-containerd.service"
 // startUnit runs the private containerd as a transient unit. As a child of mcnd it
 // would be in mcnd's cgroup, and would pass the restrictions of mcnd's unit on to every pod.
 func startUnit(ctx context.Context) (pid int, err error) {
+	if err := updateUnit(ctx); err != nil {
+		return 0, fmt.Errorf("update %s: %w", privateUnit, err)
+	}
 	// The unit still exists if containerd died and left shims in it. It is created only if it cannot be started.
 	if _, err := instance.Systemctl(ctx, "start", privateUnit); err != nil {
 		if err := createUnit(ctx); err != nil {
@@ -33,11 +38,25 @@ func startUnit(ctx context.Context) (pid int, err error) {
 	return pid, os.WriteFile(privatePID, []byte(text), 0o600)
 }
 
-func createUnit(ctx context.Context) error {
-	program, err := exec.LookPath("containerd")
-	if err != nil {
+// updateUnit changes the command of a unit that release 0.1.0 made. It cannot be made anew while it has shims in it.
+func updateUnit(ctx context.Context) error {
+	command, err := instance.Systemctl(ctx, "show", "--property=ExecStart", "--value", privateUnit)
+	if err != nil || command == "" || strings.Contains(command, privateProgram) {
 		return err
 	}
+	const dir = "/run/systemd/system/" + privateUnit + ".d"
+	const override = "[Service]\nExecStart=\nExecStart=" + privateProgram + "\n"
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(dir+"/program.conf", []byte(override), 0o644); err != nil {
+		return err
+	}
+	_, err = instance.Systemctl(ctx, "daemon-reload")
+	return err
+}
+
+func createUnit(ctx context.Context) error {
 	args := []string{
 		"--unit=" + privateUnit, "--description=containerd for MCN", "--collect",
 		"--setenv=PATH=" + os.Getenv("PATH"),
@@ -53,7 +72,7 @@ func createUnit(ctx context.Context) error {
 	} {
 		args = append(args, "--property="+property)
 	}
-	cmd := exec.CommandContext(ctx, "systemd-run", append(args, program, "--config", privateConfig)...)
+	cmd := exec.CommandContext(ctx, "systemd-run", append(args, privateProgram)...)
 	cmd.Env = append(os.Environ(), "NOTIFY_SOCKET=")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("systemd-run: %w: %s", err, output)

@@ -14,7 +14,7 @@ import (
 const prefix = "mcnd-"
 
 // fileName leaves out what package managers put beside a program, such as mcnd-schemas.dpkg-new.
-var fileName = regexp.MustCompile(`^` + prefix + `[a-z]+$`)
+var fileName = regexp.MustCompile(`^` + prefix + `[a-z][a-z-]*$`)
 
 // Path returns the file of the companion with this name, such as "schemas" for mcnd-schemas.
 func Path(name string) (string, error) {

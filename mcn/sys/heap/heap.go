@@ -1,4 +1,4 @@
-// Package heap tunes the garbage collector, so that an idle mcnd holds little more memory than it uses.
+// Package heap tunes the garbage collector, so that an idle daemon holds little more memory than it uses.
 package heap
 
 import (
@@ -28,6 +28,10 @@ func gcPercent(live uint64) int {
 // system. The runtime would otherwise keep it.
 const quietTime = time.Second
 
+// settleTime is when it does so once more. What follows a burst, such as the removal of a pod, leaves garbage too, and
+// often too little to start a collection.
+const settleTime = 20 * time.Second
+
 // releaseAll collects twice, because the buffers in a sync.Pool outlive one collection.
 func releaseAll() {
 	runtime.GC()
@@ -39,6 +43,8 @@ func Tune(ctx context.Context) error {
 	release := time.AfterFunc(quietTime, releaseAll)
 	release.Stop()
 	defer release.Stop()
+	releaseAgain := time.AfterFunc(settleTime, releaseAll)
+	defer releaseAgain.Stop()
 	samples := []metrics.Sample{
 		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/cycles/automatic:gc-cycles"}, {Name: "/gc/heap/allocs:bytes"},
 	}
@@ -57,6 +63,7 @@ func Tune(ctx context.Context) error {
 		// idle daemon's periodic one.
 		if samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+leastHeadroom/2 {
 			release.Reset(quietTime)
+			releaseAgain.Reset(settleTime)
 		}
 		cycles, allocated = samples[1].Value.Uint64(), samples[2].Value.Uint64()
 	}
