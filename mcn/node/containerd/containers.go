@@ -115,7 +115,11 @@ func (r *Runtime) createTask(
 	if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
 		return fmt.Errorf("create a container: %w", err)
 	}
-	done := r.shims.gateOf(shimName).beginCreate(ref.ID, func() { r.endUnusedShim(ctx, shimName) })
+	done := r.shims.gateOf(shimName).beginCreate(ref.ID, gatedShim{
+		endIfUnused: func() { r.endUnusedShim(ctx, shimName) },
+		// The system's shim may be that of containerd 1.6, which answers checkShim only after the creates that are queued in it.
+		takesSeveral: func() bool { return r.choice.Private && listening(r.shimSocket(shimName)) },
+	})
 	_, err = r.client.TaskService().Create(ctx, request)
 	done(err == nil)
 	return taskError(err)

@@ -6,9 +6,9 @@ import "sync"
 // containerd uses whatever process holds the shim's socket, so a create fails on a shim that is exiting, and hangs on
 // one that never came up.
 type shimGate struct {
-	// creating lets one create through at a time. Two that find a dead shim's socket could each start a shim, and one
-	// of those would run its pods with no socket. A create that fails ends a shim that has no task yet, even if another
-	// is under way. And containerd 1.6's shim answers checkShim only after the creates that are queued in it.
+	// creating lets one create through at a time until the shim is up and has a task. Two that find no shim could each
+	// start one, and one of those would run its pods with no socket. And a create that fails ends a shim that has no task
+	// yet, even if another is under way.
 	creating sync.Mutex
 	// entry is held while calls is being locked, so that looking at tasks and taking that lock are one step.
 	entry sync.Mutex
@@ -20,17 +20,28 @@ type shimGate struct {
 	tasks map[string]bool
 }
 
-// beginCreate returns when there is either no shim or one that stays until done is called. If the shim may have no
-// task and no call is under way, it first calls endIfUnused.
-func (g *shimGate) beginCreate(task string, endIfUnused func()) (done func(created bool)) {
+// gatedShim is what a gate needs of its shim.
+type gatedShim struct {
+	// endIfUnused is called if the shim may have no task, with no other call under way.
+	endIfUnused func()
+	// takesSeveral reports whether the shim is up, and can be given several creates at once.
+	takesSeveral func() bool
+}
+
+// beginCreate returns when there is either no shim or one that stays until done is called.
+func (g *shimGate) beginCreate(task string, shim gatedShim) (done func(created bool)) {
 	g.creating.Lock()
+	admitNext := sync.OnceFunc(g.creating.Unlock)
 	g.entry.Lock()
 	defer g.entry.Unlock()
 	if !g.hasTasks() && g.calls.TryLock() {
-		endIfUnused()
+		shim.endIfUnused()
 		g.calls.Unlock()
 	}
 	g.calls.RLock()
+	if g.hasTasks() && shim.takesSeveral() {
+		admitNext()
+	}
 	return func(created bool) {
 		if created {
 			g.mu.Lock()
@@ -38,7 +49,7 @@ func (g *shimGate) beginCreate(task string, endIfUnused func()) (done func(creat
 			g.mu.Unlock()
 		}
 		g.calls.RUnlock()
-		g.creating.Unlock()
+		admitNext()
 	}
 }
 

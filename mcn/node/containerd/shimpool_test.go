@@ -4,10 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -85,7 +82,7 @@ func TestOnlyTheLastDeletionHoldsBackCreates(t *testing.T) {
 	gate := (&shimPool{}).gateOf("shared")
 	checks := 0
 	for _, task := range []string{"a", "b"} {
-		gate.beginCreate(task, func() { checks++ })(true)
+		gate.beginCreate(task, gatedShim{endIfUnused: func() { checks++ }, takesSeveral: func() bool { return true }})(true)
 	}
 	if checks != 1 {
 		t.Errorf("a shim with a task was checked for being unused: %d checks", checks)
@@ -110,20 +107,20 @@ func TestOnlyTheLastDeletionHoldsBackCreates(t *testing.T) {
 	done()
 }
 
-func TestAShimIsGivenOneCreateAtATime(t *testing.T) {
-	gate := (&shimPool{}).gateOf("shared")
-	var inside atomic.Int32
-	var creates sync.WaitGroup
-	for i := range podsPerShim {
-		creates.Go(func() {
-			done := gate.beginCreate(fmt.Sprint(i), func() {})
-			if inside.Add(1) > 1 {
-				t.Error("two creates are under way")
-			}
-			runtime.Gosched()
-			inside.Add(-1)
-			done(i%2 == 1)
-		})
+func TestCreatesTakeTurnsUntilAShimIsUpWithATask(t *testing.T) {
+	for _, c := range []struct{ hasTask, up, overlap bool }{{false, true, false}, {true, false, false}, {true, true, true}} {
+		gate := (&shimPool{}).gateOf("shared")
+		shim := gatedShim{endIfUnused: func() {}, takesSeveral: func() bool { return c.up }}
+		gate.beginCreate("first", shim)(c.hasTask)
+		done := gate.beginCreate("second", shim)
+		admitsAnother := gate.creating.TryLock()
+		if admitsAnother {
+			gate.creating.Unlock()
+		}
+		if admitsAnother != c.overlap {
+			t.Errorf("%+v: another create is admitted: %t", c, admitsAnother)
+		}
+		done(true)
+		gate.beginCreate("third", shim)(true)
 	}
-	creates.Wait()
 }
