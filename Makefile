@@ -9,7 +9,7 @@ NOT_INLINED = k8s.io/api k8s.io/apiextensions-apiserver/pkg/apis k8s.io/kube-agg
 # A new machine compiles everything, so it is spared debug tables, and the optimising of two very large cloud SDKs
 # whose programs only wait for the network. Every tool gets the same flags, and so shares one build cache.
 # EC2's schemas are too large for the compiler unless they are optimised.
-# gRPC's debug pages run templates, which would make the linker keep every method: a fifth of mcnd.
+# gRPC's debug pages run templates, which would make the linker keep every method: a fifth of mcnd. No pod asks for Intel RDT.
 export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace,no_rdt -trimpath -gcflags=all=-dwarf=false \
 	$(foreach packages,$(NOT_INLINED),'-gcflags=$(packages)/...=-dwarf=false -l') \
 	'-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-dwarf=false -N -l' '-gcflags=google.golang.org/api/compute/...=-dwarf=false -N -l' \
@@ -24,7 +24,7 @@ GO_TEST = MCN_BUILT=1 go test $(RACE) -ldflags=-s -vet=off -count=1 -exec '$(CUR
 UNITS = $(filter-out %/test/e2e %/test/chaos,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
 .NOTPARALLEL:
-.PHONY: install uninstall package check-package check-install check-vm build demo test race lint unit e2e chaos long bench clean
+.PHONY: install uninstall package first-package check-package check-install check-vm build demo test race lint unit e2e chaos long bench bench-package clean
 
 build:
 	go build -ldflags='$(LINK_FLAGS)' -o bin/ ./cmd/...
@@ -47,12 +47,15 @@ package:
 	@scripts/install package
 	packaging/build $(VERSION) $(ARCHS)
 
-check-package:
+first-package:
 	@scripts/install package && scripts/install booted && go run -ldflags=-s ./test/booted/images
-	rm -rf bin/first bin/newer
+	rm -rf bin/first
 	DIST=bin/first packaging/build $(VERSION) $(ARCH)
+
+check-package: first-package
+	rm -rf bin/newer
 	DIST=bin/newer packaging/build $(VERSION).1 $(ARCH)
-	scripts/as-root test/booted/package bin/first bin/newer
+	scripts/as-root test/booted/package bin/first bin/newer "$$(test/release/build)"
 
 check-install:
 	@scripts/install booted && go run -ldflags=-s ./test/booted/images
@@ -125,6 +128,10 @@ long: build
 bench: build
 	@scripts/install bench
 	GOGC=100 $(GO_TEST) -p 1 -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' ./...
+	$(if $(filter-out Package,$(RUN)),,$(MAKE) -s bench-package)
+
+bench-package: first-package
+	scripts/as-root test/booted/idle bin/first
 
 clean:
 	rm -rf bin dist web.tar .tools

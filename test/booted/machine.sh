@@ -1,5 +1,5 @@
 # A Debian tree with real systemd, for the checks beside this file to source. They run as root, at the root of the source tree.
-# $BASE is made once and kept, and each run boots a copy. It has containerd only in apt's cache.
+# $BASE is made once and kept, and each run boots a copy. It has runc and containerd only in apt's cache.
 set -euo pipefail
 BASE=${BASE:-/var/tmp/mcn-debian}
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/mcn-booted-XXXXXX")
