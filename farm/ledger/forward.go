@@ -1,17 +1,12 @@
 package ledger
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"time"
 
-	"github.com/micro-cloud-node/mcn/farm/membership/peer"
-	"github.com/micro-cloud-node/mcn/mcn/api"
 	"github.com/micro-cloud-node/mcn/mcn/state/txn"
 )
 
@@ -21,6 +16,7 @@ const (
 	retryPause   = 25 * time.Millisecond
 
 	commitPath = "/v1/ledger/commit"
+	batchPath  = "/v1/ledger/batch"
 	latestPath = "/v1/ledger/latest"
 )
 
@@ -29,6 +25,12 @@ const (
 func (l *Ledger) WithLeader(
 	ctx context.Context, local func(*Term) error, remote func(ctx context.Context, leaderID string) error,
 ) error {
+	return l.withLeaderClient(ctx, local, func(ctx context.Context, leader *leaderClient) error {
+		return remote(ctx, leader.leaderID)
+	})
+}
+
+func (l *Ledger) withLeaderClient(ctx context.Context, local func(*Term) error, remote func(context.Context, *leaderClient) error) error {
 	deadline := time.Now().Add(electionWait)
 	for {
 		now := l.current()
@@ -57,7 +59,7 @@ func (l *Ledger) WithLeader(
 
 // callUntilChange calls the leader, and cancels the call shortly after the leader changes, as a call to a machine
 // without power would hang. The short delay lets a leader that handed over in good order still answer.
-func callUntilChange(ctx context.Context, now leadership, remote func(context.Context, string) error) error {
+func callUntilChange(ctx context.Context, now leadership, remote func(context.Context, *leaderClient) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -67,7 +69,7 @@ func callUntilChange(ctx context.Context, now leadership, remote func(context.Co
 		case <-ctx.Done():
 		}
 	}()
-	return remote(ctx, now.leader)
+	return remote(ctx, now.client)
 }
 
 // Commit implements store.Ledger on any member.
@@ -76,11 +78,11 @@ func (l *Ledger) Commit(ctx context.Context, transaction txn.Txn) (first uint64,
 		return 0, borrowingError{}
 	}
 	entry := encodeTxn(transaction)
-	err = l.WithLeader(ctx, func(t *Term) (err error) {
+	err = l.withLeaderClient(ctx, func(t *Term) (err error) {
 		first, err = t.commit(ctx, entry)
 		return err
-	}, func(ctx context.Context, leader string) (err error) {
-		first, err = l.call(ctx, http.MethodPost, api.PeerURL(leader, commitPath), entry)
+	}, func(ctx context.Context, leader *leaderClient) (err error) {
+		first, err = leader.commit(ctx, entry)
 		return err
 	})
 	return first, err
@@ -88,79 +90,58 @@ func (l *Ledger) Commit(ctx context.Context, transaction txn.Txn) (first uint64,
 
 // Latest implements store.Ledger on any member.
 func (l *Ledger) Latest(ctx context.Context) (revision uint64, err error) {
-	err = l.WithLeader(ctx, func(t *Term) (err error) {
+	err = l.withLeaderClient(ctx, func(t *Term) (err error) {
 		revision, err = t.Latest(ctx)
 		return err
-	}, func(ctx context.Context, leader string) (err error) {
-		revision, err = l.call(ctx, http.MethodGet, api.PeerURL(leader, latestPath), nil)
-		if err != nil {
-			return txn.ErrNoLeader // a read can always be tried again
-		}
-		return nil
+	}, func(ctx context.Context, leader *leaderClient) (err error) {
+		revision, err = leader.latest(ctx)
+		return err
 	})
 	return revision, err
-}
-
-func (l *Ledger) call(ctx context.Context, method, url string, body []byte) (uint64, error) {
-	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
-	if err != nil {
-		return 0, err
-	}
-	response, err := l.network.RoundTrip(request)
-	if errors.Is(err, peer.ErrUnreachable) {
-		return 0, txn.ErrNoLeader
-	} else if err != nil {
-		return 0, fmt.Errorf("%w (%w)", txn.ErrUnknownOutcome, err)
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(io.LimitReader(response.Body, 4096))
-	switch {
-	case response.StatusCode == http.StatusConflict:
-		return 0, txn.ErrConflict
-	case response.StatusCode == http.StatusServiceUnavailable:
-		return 0, txn.ErrNoLeader
-	case err != nil || response.StatusCode == http.StatusGatewayTimeout:
-		return 0, txn.ErrUnknownOutcome
-	case response.StatusCode == http.StatusInsufficientStorage:
-		return 0, fmt.Errorf("%w%s", txn.ErrFull, bytes.TrimPrefix(bytes.TrimSpace(text), []byte(txn.ErrFull.Error())))
-	case response.StatusCode != http.StatusOK:
-		return 0, fmt.Errorf("the leading MCN refused the write: %s", bytes.TrimSpace(text))
-	}
-	return strconv.ParseUint(string(text), 10, 64)
 }
 
 // Register adds the leader's side of Commit and Latest, and the state to borrow, to the routes that members may call.
 func (l *Ledger) Register(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+statePath, l.serveState)
-	mux.Handle("GET "+latestPath, l.answer(func(t *Term, r *http.Request) (uint64, error) { return t.Latest(r.Context()) }))
-	mux.Handle("POST "+commitPath, l.answer(func(t *Term, r *http.Request) (uint64, error) {
-		entry, err := io.ReadAll(io.LimitReader(r.Body, maxEntry+1))
-		if err != nil {
-			return 0, err
-		}
-		return t.commit(r.Context(), entry)
-	}))
+	mux.Handle("GET "+latestPath, l.answer(serveLatest))
+	mux.Handle("POST "+commitPath, l.answer(serveCommit))
+	mux.Handle("POST "+batchPath, l.answer(serveBatch))
 }
 
-func (l *Ledger) answer(handle func(*Term, *http.Request) (uint64, error)) http.HandlerFunc {
+func (l *Ledger) answer(handle func(*Term, *http.Request) reply) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		revision, err := uint64(0), txn.ErrNoLeader
+		answer := outcome{err: txn.ErrNoLeader}.reply()
 		if term := l.Leading(); term != nil {
-			revision, err = handle(term, r)
+			answer = handle(term, r)
 		}
-		switch {
-		case err == nil:
-			_, _ = io.WriteString(w, strconv.FormatUint(revision, 10))
-		case errors.Is(err, txn.ErrConflict):
-			w.WriteHeader(http.StatusConflict)
-		case errors.Is(err, txn.ErrNoLeader):
-			w.WriteHeader(http.StatusServiceUnavailable)
-		case errors.Is(err, txn.ErrUnknownOutcome):
-			w.WriteHeader(http.StatusGatewayTimeout)
-		case errors.Is(err, txn.ErrFull):
-			http.Error(w, err.Error(), http.StatusInsufficientStorage)
-		default:
-			http.Error(w, err.Error(), http.StatusBadRequest)
-		}
+		w.WriteHeader(answer.status)
+		_, _ = w.Write(answer.body)
 	}
+}
+
+func serveLatest(t *Term, r *http.Request) reply {
+	revision, err := t.Latest(r.Context())
+	return outcome{revision, err}.reply()
+}
+
+func serveCommit(t *Term, r *http.Request) reply {
+	entry, err := io.ReadAll(io.LimitReader(r.Body, maxEntry+1))
+	if err != nil {
+		return outcome{err: err}.reply()
+	}
+	first, err := t.commit(r.Context(), entry)
+	return outcome{first, err}.reply()
+}
+
+// serveBatch commits each write as a transaction of its own, so one that fails does not affect the others.
+func serveBatch(t *Term, r *http.Request) reply {
+	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxEntry))
+	if err != nil {
+		return outcome{err: err}.reply()
+	}
+	entries, err := decodeEntries(body)
+	if err != nil {
+		return outcome{err: err}.reply()
+	}
+	return reply{http.StatusOK, encodeOutcomes(t.commitEach(r.Context(), entries))}
 }

@@ -49,10 +49,10 @@ type fsm struct {
 	borrowed atomic.Bool
 }
 
-// outcome is the answer to one transaction.
+// outcome is the answer to one transaction, whose revision is that of its first write, or to Latest.
 type outcome struct {
-	first uint64
-	err   error
+	revision uint64
+	err      error
 }
 
 // load gives the replica all that is on disk, unless it has borrowed a later state.
@@ -187,5 +187,5 @@ func applyEntry(state applied, entry *raft.Log, changes []txn.Change) (outcome, 
 		}
 		changes = append(changes, change)
 	}
-	return outcome{first: first}, changes, nil
+	return outcome{revision: first}, changes, nil
 }

@@ -17,6 +17,8 @@ const enqueueTimeout = 30 * time.Second
 // leadership is who leads, as this member sees it.
 type leadership struct {
 	leader string
+	// client calls the leader, when that is another member.
+	client *leaderClient
 	// term is set while this member leads and has applied all that earlier leaders committed.
 	term *Term
 	// since is when the leader last changed. changed is closed when the leadership is replaced.
@@ -37,7 +39,10 @@ func (l *Ledger) setLeadership(leader string, term *Term) {
 		old.end()
 	}
 	l.leadershipChanged.Notify()
-	l.leadership = leadership{leader: leader, term: term, since: time.Now(), changed: l.leadershipChanged.Next()}
+	l.leadership = leadership{
+		leader: leader, client: newLeaderClient(l.network, leader), term: term,
+		since: time.Now(), changed: l.leadershipChanged.Next(),
+	}
 	wait.Nudge(l.fsm.written) // for reportSize
 }
 
@@ -172,29 +177,58 @@ func (t *Term) Commit(ctx context.Context, transaction txn.Txn) (uint64, error) 
 }
 
 func (t *Term) commit(ctx context.Context, entry []byte) (uint64, error) {
-	transaction, err := checkEntry(entry)
+	future, err := t.propose(entry)
 	if err != nil {
 		return 0, err
 	}
+	result := t.awaitOutcome(ctx, future)
+	return result.revision, result.err
+}
+
+// commitEach proposes all the entries before it waits for any, so that raft can store them with one sync.
+func (t *Term) commitEach(ctx context.Context, entries [][]byte) []outcome {
+	results, futures := make([]outcome, len(entries)), make([]raft.ApplyFuture, len(entries))
+	for i, entry := range entries {
+		if ctx.Err() != nil {
+			results[i].err = txn.ErrNoLeader
+			continue
+		}
+		futures[i], results[i].err = t.propose(entry)
+	}
+	for i, future := range futures {
+		if future != nil {
+			results[i] = t.awaitOutcome(ctx, future)
+		}
+	}
+	return results
+}
+
+func (t *Term) propose(entry []byte) (raft.ApplyFuture, error) {
+	transaction, err := checkEntry(entry)
+	if err != nil {
+		return nil, err
+	}
 	if t.over() {
-		return 0, txn.ErrNoLeader
+		return nil, txn.ErrNoLeader
 	}
 	if err := t.ledger.admit(transaction); err != nil {
-		return 0, err
+		return nil, err
 	}
 	// Raft's queue fills only while its disk does not answer, and then callers must not pile up behind it.
-	future := t.ledger.raft.Apply(entry, enqueueTimeout)
-	err = t.ledger.wait(ctx, future)
+	return t.ledger.raft.Apply(entry, enqueueTimeout), nil
+}
+
+func (t *Term) awaitOutcome(ctx context.Context, future raft.ApplyFuture) outcome {
+	err := t.ledger.wait(ctx, future)
 	switch {
 	case errors.Is(err, raft.ErrEnqueueTimeout):
-		return 0, txn.ErrNoLeader
+		return outcome{err: txn.ErrNoLeader}
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
-		return 0, txn.ErrNoLeader
+		return outcome{err: txn.ErrNoLeader}
 	case err != nil:
-		return 0, fmt.Errorf("%w (%w)", txn.ErrUnknownOutcome, err)
+		return outcome{err: fmt.Errorf("%w (%w)", txn.ErrUnknownOutcome, err)}
 	}
-	result := future.Response().(outcome)
-	return result.first, result.err
+	return future.Response().(outcome)
 }
 
 // Servers is Ledger.Servers.

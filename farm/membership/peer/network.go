@@ -71,7 +71,7 @@ func inEpoch(epoch trust.Epoch, keyring *trust.Keyring, view func() *state.View,
 			id, _, _ := net.SplitHostPort(address)
 			return n.dial(ctx, id, protocolHTTP)
 		},
-		// A follower calls the leader for each API request in hand. A call that finds no connection costs a handshake.
+		// A follower may call the leader for each API request in hand. A call that finds no connection costs a handshake.
 		MaxIdleConnsPerHost: 128,
 		IdleConnTimeout:     30 * time.Second,
 		DisableCompression:  true,
