@@ -37,7 +37,8 @@ func (m *objectMaker) create(b *testing.B, c *harness.Client, count, clients int
 }
 
 // BenchmarkWritesThroughAFollower has 32 clients create ConfigMaps in a farm of three, through the leader and through
-// a follower in turns.
+// a follower in turns. Each goes first in half of the rounds: the ledger takes a snapshot about every 2,000 writes,
+// and in a fixed order the same one would pay for nearly all of them.
 func BenchmarkWritesThroughAFollower(b *testing.B) {
 	const clients, perRound, rounds = 32, 1000, 4
 	farm := harness.NewFarm(b, 3)
@@ -45,9 +46,11 @@ func BenchmarkWritesThroughAFollower(b *testing.B) {
 	maker := objectMaker{path: "/api/v1/namespaces/default/configmaps", fields: `"data":{"key":"value"}`}
 	maker.create(b, follower, perRound, clients)
 	var throughLeader, throughFollower time.Duration
-	for range rounds {
+	for range rounds / 2 {
 		throughLeader += maker.create(b, leader, perRound, clients)
 		throughFollower += maker.create(b, follower, perRound, clients)
+		throughFollower += maker.create(b, follower, perRound, clients)
+		throughLeader += maker.create(b, leader, perRound, clients)
 	}
 	b.ReportMetric(rounds*perRound/throughLeader.Seconds(), "leader-writes/s")
 	b.ReportMetric(rounds*perRound/throughFollower.Seconds(), "follower-writes/s")
