@@ -14,6 +14,12 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state/txn"
 )
 
+// The compressor and the decompressor each make a channel at their first use. One that was made in a synctest bubble
+// could not be used in the next.
+func init() {
+	_ = state.Pack(make([]byte, 1<<16)).Open(func([]byte) error { return nil })
+}
+
 // Ledger is a ledger of one member with no disk.
 type Ledger struct {
 	// Leaderless makes the ledger behave as one that has lost its majority.
