@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/micro-cloud-node/mcn/mcn/sys/wait"
 )
 
 // By default Go lets the heap double between collections. The ledger's copy
@@ -24,29 +26,14 @@ func gcPercent(live uint64) int {
 	return max(int(100*headroom/max(live, headroom)), leastGCPercent)
 }
 
-// quietTime is how long after the last garbage collection of a burst of work the daemon returns freed memory to the
-// system. The runtime would otherwise keep it.
-const quietTime = time.Second
-
-// settleTime is when it does so once more. What follows a burst, such as the removal of a pod, leaves garbage too, and
-// often too little to start a collection.
-const settleTime = 20 * time.Second
-
-// releaseAll collects twice, because the buffers in a sync.Pool outlive one collection.
-func releaseAll() {
-	runtime.GC()
-	debug.FreeOSMemory()
-}
-
 // Tune adjusts GOGC after each collection, and returns freed memory once the daemon is quiet.
 func Tune(ctx context.Context) error {
-	release := time.AfterFunc(quietTime, releaseAll)
-	release.Stop()
-	defer release.Stop()
+	worked := make(chan struct{}, 1)
+	go releaseWhenQuiet(ctx, worked, allocatedBytes, releaseAll)
 	releaseAgain := time.AfterFunc(settleTime, releaseAll)
 	defer releaseAgain.Stop()
 	samples := []metrics.Sample{
-		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/cycles/automatic:gc-cycles"}, {Name: "/gc/heap/allocs:bytes"},
+		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/cycles/automatic:gc-cycles"}, {Name: metricAllocated},
 	}
 	var cycles, allocated uint64
 	for {
@@ -62,7 +49,7 @@ func Tune(ctx context.Context) error {
 		// Memory is returned only after real work: not after the collection that FreeOSMemory forces, nor after an
 		// idle daemon's periodic one.
 		if samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+leastHeadroom/2 {
-			release.Reset(quietTime)
+			wait.Nudge(worked)
 			releaseAgain.Reset(settleTime)
 		}
 		cycles, allocated = samples[1].Value.Uint64(), samples[2].Value.Uint64()
