@@ -58,6 +58,7 @@ func BenchmarkWritesThroughAFollower(b *testing.B) {
 }
 
 // BenchmarkWriteCost gives mcnd's CPU time for one creation among 200 objects of its kind, and among 2,000.
+// It writes to two farms in turns, as a machine's speed drifts by more than the difference between them.
 func BenchmarkWriteCost(b *testing.B) {
 	const sample = 100
 	makers := map[string]*objectMaker{
@@ -73,18 +74,28 @@ func BenchmarkWriteCost(b *testing.B) {
 	}
 	for kind, maker := range makers {
 		b.Run(kind, func(b *testing.B) {
-			host := harness.NewFarm(b, 1).Hosts[0]
-			c := host.API(b)
-			costAmong := func(objects int) time.Duration {
-				maker.create(b, c, objects-sample/2-maker.made, 8)
-				before := settledCPU(b, host)
-				for range sample {
-					maker.create(b, c, 1, 1)
-					time.Sleep(30 * time.Millisecond) // so that the work of two writes is not done as one
-				}
-				return (settledCPU(b, host) - before) / sample
+			type side struct {
+				host   *harness.Host
+				client *harness.Client
+				maker  objectMaker
+				before time.Duration
 			}
-			few, many := costAmong(200), costAmong(2000)
+			fill := func(objects int) *side {
+				host := harness.NewFarm(b, 1).Hosts[0]
+				s := &side{host: host, client: host.API(b), maker: *maker}
+				s.maker.create(b, s.client, objects-sample/2, 8)
+				return s
+			}
+			small, large := fill(200), fill(2000)
+			small.before, large.before = settledCPU(b, small.host), settledCPU(b, large.host)
+			for range sample {
+				for _, s := range []*side{small, large} {
+					s.maker.create(b, s.client, 1, 1)
+					time.Sleep(15 * time.Millisecond) // so that the work of two writes is not done as one
+				}
+			}
+			few := (settledCPU(b, small.host) - small.before) / sample
+			many := (settledCPU(b, large.host) - large.before) / sample
 			b.ReportMetric(few.Seconds()*1000, "ms-among-200")
 			b.ReportMetric(many.Seconds()*1000, "ms-among-2000")
 			b.ReportMetric(many.Seconds()/few.Seconds(), "ratio")
@@ -92,7 +103,8 @@ func BenchmarkWriteCost(b *testing.B) {
 	}
 }
 
-// settledCPU returns the CPU time of a host's mcnd, once that has nearly stopped growing.
+// settledCPU returns the CPU time of a host's mcnd, once that has nearly stopped growing. It waits long enough to
+// include the collections with which mcnd returns memory after a burst of work.
 func settledCPU(b *testing.B, host *harness.Host) time.Duration {
 	read := func() (total time.Duration) {
 		threads := host.Run(b, "sh", "-c", fmt.Sprintf("cut -d' ' -f1 /proc/%d/task/*/schedstat", host.Daemon.PID))
@@ -104,10 +116,10 @@ func settledCPU(b *testing.B, host *harness.Host) time.Duration {
 		return total
 	}
 	last := read()
-	for range 100 {
-		time.Sleep(500 * time.Millisecond)
+	for range 25 {
+		time.Sleep(2500 * time.Millisecond)
 		now := read()
-		if now-last < 5*time.Millisecond {
+		if now-last < 25*time.Millisecond {
 			return now
 		}
 		last = now
