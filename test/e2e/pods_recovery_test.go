@@ -27,6 +27,9 @@ const podsCtr = "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1 ctr -a /run/mcn/cont
 // podsQuietCtr keeps the ctr of containerd 2 from warning of cgroup v1 at every call.
 const podsQuietCtr = "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1"
 
+// podsHideCrun is a script that leaves a host only runc, if it has both.
+const podsHideCrun = `if command -v runc && command -v crun; then mount --bind /dev/null $(command -v crun); fi`
+
 func podsOnOwnFarm(t *testing.T, farm *harness.Farm) podsUser {
 	u := podsUser{farm.API(t).In(t, metav1.NamespaceDefault)}
 	busybox, err := image.Busybox()
@@ -48,6 +51,8 @@ func TestPodsOutliveTheDaemonAndContainerd(t *testing.T) {
 	farm := harness.NewFarm(t, 0)
 	h := farm.AddHost(t, "h1", lab.Size{})
 	h.WriteFile(t, "/etc/mcn/config.yaml", "pods: {maxLogSize: 1Mi, maxProcesses: 40}", 0o644)
+	// The packages bring runc, and containerd treats its stopped containers otherwise than crun's.
+	h.Run(t, "sh", "-c", podsHideCrun)
 	h.Start(t)
 	h.AwaitReady(t)
 	farm.Hosts = append(farm.Hosts, h)
@@ -75,6 +80,9 @@ containers:
 	h.Kill(t)
 	h.Run(t, "touch", "/var/lib/signals/go")
 	podsAwaitOutput(t, h, "ls /var/lib/signals | xargs", "go left said")
+	// Only its shim now knows how the leaver ended, as when an upgrade replaces containerd.
+	podsAwaitOutput(t, h, podsCtr+"tasks ls | grep -c STOPPED", "1")
+	h.Run(t, "sh", "-c", "kill -9 $(cat /run/mcn/containerd/containerd.pid)")
 	h.Restart(t)
 	u.awaitContainer(t, "leaver", "its exit code", func(s corev1.ContainerStatus) bool {
 		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 7
@@ -116,7 +124,7 @@ func TestPodsRunOnTheSystemsContainerdWithinItsMemory(t *testing.T) {
 	farm := harness.NewFarm(t, 0)
 	h := farm.AddHost(t, "h1", lab.Size{Memory: 512 << 20})
 	h.Run(t, "sh", "-ec", `cd /var/lib; mkdir -p containerd l u w; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay containerd
-		if command -v runc && command -v crun; then mount --bind /dev/null $(command -v crun); fi`)
+		`+podsHideCrun)
 	h.WriteFile(t, "/etc/containerd/config.toml", "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt']", 0o644)
 	h.Background(t, "containerd")
 	podsAwaitOutput(t, h, "ctr version >/dev/null && echo up", "up")

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,6 +31,8 @@ const (
 	// maxPrivateLog is the size past which containerd's log is emptied. Every shim adds some lines, whatever the
 	// log level.
 	maxPrivateLog = 1 << 20
+	// stopGrace is how long containerd has to end before it is killed.
+	stopGrace = 2 * time.Second
 )
 
 // ServeIfAsked calls serve, which must not return, in a process that was started as the private containerd.
@@ -108,9 +111,12 @@ func (r *Runtime) prepareRunDir() error {
 	return errors.Join(replaceLink(privateProgram, program), replaceLink(shimPath, shim), replaceLink(privateRoot, root))
 }
 
-// stopPrivate ends the private containerd with SIGKILL, which also ends one that is hung. It has nothing to save.
+// stopPrivate ends the private containerd, even one that is hung. Its containers keep running.
 func stopPrivate(ctx context.Context, pid int) error {
-	_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+	// Either signal may find that it has ended.
+	_ = syscall.Kill(pid, syscall.SIGTERM)
+	kill := time.AfterFunc(stopGrace, func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
+	defer kill.Stop()
 	return errors.Join(awaitExit(ctx, pid), ctx.Err())
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/containerd/plugin/registry"
 
 	// Each of these registers its plugins.
-	_ "github.com/containerd/containerd/v2/core/runtime/v2"
 	_ "github.com/containerd/containerd/v2/plugins/content/local/plugin"
 	_ "github.com/containerd/containerd/v2/plugins/diff/walking/plugin"
 	_ "github.com/containerd/containerd/v2/plugins/events"
@@ -55,6 +54,9 @@ func loadPlugins(ctx context.Context, at paths) (*plugin.Set, error) {
 			if err := json.Unmarshal([]byte(collectorSettings), setup.Config); err != nil {
 				return nil, fmt.Errorf("configure %s: %w", name, err)
 			}
+		}
+		if registration.Type == plugins.ShimPlugin {
+			registration.InitFn = newShimManager
 		}
 		started := registration.Init(setup)
 		// A snapshotter fails on a file system that does not suit it, and mcnd then uses the other.
