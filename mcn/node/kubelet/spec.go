@@ -21,20 +21,36 @@ import (
 
 const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// containerSpec describes the container's next run.
-func (r *runner) containerSpec(pod *corev1.Pod, c *corev1.Container, box *sandbox, image presentImage) (*container.Spec, error) {
-	w, view := r.w, r.w.k.config.Store.View()
-	addressed := *pod
+func (r *runner) variables(view *state.View, pod *corev1.Pod, c *corev1.Container) (env.Variables, error) {
+	w, addressed := r.w, *pod
 	w.mu.Lock()
 	addressed.Status.PodIP, addressed.Status.HostIP = w.record.IP, w.k.config.Address.String()
 	w.mu.Unlock()
-	variables, err := env.Of(view, &addressed, c)
+	return env.Of(view, &addressed, c)
+}
+
+// environment is the Env that containerSpec leaves out. It grows with the Services of the pod's namespace, so a
+// container does not hold it while it waits for its turn to start.
+func (r *runner) environment(view *state.View, pod *corev1.Pod, c *corev1.Container, box *sandbox, image presentImage) ([]string, error) {
+	variables, err := r.variables(view, pod, c)
 	if err != nil {
 		return nil, err
 	}
 	base := []string{defaultPath, "HOSTNAME=" + box.hostname}
 	if c.TTY {
 		base = append(base, "TERM=xterm")
+	}
+	return variables.Over(append(base, image.Env...)), nil
+}
+
+// containerSpec describes the container's next run, but for its environment.
+func (r *runner) containerSpec(
+	view *state.View, pod *corev1.Pod, c *corev1.Container, box *sandbox, image presentImage,
+) (*container.Spec, error) {
+	w := r.w
+	variables, err := r.variables(view, pod, c)
+	if err != nil {
+		return nil, err
 	}
 	log := w.folders.log(c.Name, r.snapshot().nextRun())
 	spec := &container.Spec{
@@ -45,8 +61,7 @@ func (r *runner) containerSpec(pod *corev1.Pod, c *corev1.Container, box *sandbo
 		},
 		Image: image.name, Layers: image.Layers,
 		ImageVolumes: image.Volumes, ImageVolumeDir: w.folders.imageVolumesOf(c.Name),
-		Args: command(c, &image.Image, variables), Env: variables.Over(append(base, image.Env...)),
-		HasSecrets: env.HasSecrets(*c),
+		Args: command(c, &image.Image, variables), HasSecrets: env.HasSecrets(*c),
 		WorkingDir: cmp.Or(c.WorkingDir, image.WorkingDir), Stdin: c.Stdin, TTY: c.TTY,
 		StdoutPath: logs.Stdout.Path(log), StderrPath: logs.Stderr.Path(log),
 		Resources: resourcesOf(c), OOMScoreAdjust: oomScore(pod),

@@ -101,8 +101,8 @@ func (r *runner) attempt(ctx, wanted context.Context, first bool) *startFailure 
 	if blocked != nil {
 		return blocked
 	}
-	c := r.nextSpec(pod)
-	spec, err := r.containerSpec(pod, c, box, image)
+	view, c := w.k.config.Store.View(), r.nextSpec(pod)
+	spec, err := r.containerSpec(view, pod, c, box, image)
 	if err != nil {
 		return &startFailure{reasonConfig, "Failed", err}
 	}
@@ -111,6 +111,10 @@ func (r *runner) attempt(ctx, wanted context.Context, first bool) *startFailure 
 		defer func() { <-w.k.starts }()
 	case <-wanted.Done():
 		return nil
+	}
+	spec.Env, err = r.environment(view, pod, c, box, image)
+	if err != nil {
+		return &startFailure{reasonConfig, "Failed", err}
 	}
 	if err := r.createAndStart(ctx, c, spec, image); err != nil {
 		return &startFailure{reasonCreate, "Failed", err}
