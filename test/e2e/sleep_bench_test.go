@@ -84,16 +84,18 @@ func BenchmarkSleepFirstAnswer(b *testing.B) {
 	b.Run("Ingress", func(b *testing.B) { measure(b, f.Lab.Network, func(sleeper) string { return host.IP }) })
 }
 
-// BenchmarkSleepers measures what MCN_BENCH_SLEEPERS (1,000) Deployments, each with a Service, add to mcnd while they
-// sleep. Both readings follow a restart, so that neither has the garbage of starting pods. The aims are 20 MB, and no
-// more CPU or writes. The memory before that restart is given too.
+// BenchmarkSleepers measures what MCN_BENCH_SLEEPERS (1,000) Deployments, each with a Service, add while they sleep: to
+// the mcnd that ran their pods, to its containerd, and to an mcnd that starts with them. The aims are 20 MB, and no more
+// CPU or writes. The kernel drops a program's own pages at will, so anonymous memory is given too.
 func BenchmarkSleepers(b *testing.B) {
-	const settling, watch = 10 * time.Second, 15 * time.Second
+	// Go collects garbage every two minutes however idle it is, and the time that is watched takes that in.
+	const settling, watch = 25 * time.Second, 2 * time.Minute
 	f := harness.NewFarm(b, 1, "--cpus", "8", "--memory", "32Gi")
-	host, c := f.Hosts[0], f.API(b)
-	c.ImportStock(b)
-	megabytes := func() float64 {
-		return benchNumber(b, `VmRSS:\s*(\d+)`, host.Run(b, "cat", fmt.Sprintf("/proc/%d/status", host.Daemon.PID))) * 1024 / 1e6
+	host := f.Hosts[0]
+	f.API(b).ImportStock(b)
+	megabytes := func(program, field string) float64 {
+		status := host.Run(b, "sh", "-c", "cat /proc/$(pgrep -x "+program+")/status")
+		return benchNumber(b, field+`:\s*(\d+)`, status) * 1024 / 1e6
 	}
 	// A scrape of the metrics looks at every workload, so none falls within the time that is watched.
 	index := func() float64 { return benchNumber(b, `(.+)`, farmMetric(host, "mcn_ledger_index")) }
@@ -103,24 +105,32 @@ func BenchmarkSleepers(b *testing.B) {
 		}
 		return sum
 	}
-	idle := func() (memory, cpuPercent, writes float64) {
-		host.Restart(b)
-		time.Sleep(settling / 2)
+	type reading struct{ resident, anonymous, containerd, cpuPercent, writes float64 }
+	idle := func() (r reading) {
+		time.Sleep(settling)
+		r.resident, r.anonymous = megabytes("mcnd", "VmRSS"), megabytes("mcnd", "RssAnon")
+		r.containerd = megabytes("mcnd-containerd", "RssAnon")
 		written := index()
-		time.Sleep(settling / 2)
+		time.Sleep(settling / 5)
 		spent := cpuSeconds()
 		time.Sleep(watch)
-		cpuPercent = (cpuSeconds() - spent) / watch.Seconds() * 100
-		memory = megabytes()
-		return memory, cpuPercent, index() - written
+		r.cpuPercent = (cpuSeconds() - spent) / watch.Seconds() * 100
+		r.writes = index() - written
+		return r
 	}
-	emptyMemory, emptyCPU, _ := idle()
+	// This leaves out the garbage of importing images.
+	host.Restart(b)
+	without := idle()
 	sleepApply(b, f.API(b), sleepBenchSize(b, "1000"), sleeper.deployment)
+	with := idle()
+	host.Restart(b)
 	time.Sleep(settling)
-	b.ReportMetric(megabytes()-emptyMemory, "MB-added-at-first")
-	memory, cpu, writes := idle()
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(memory-emptyMemory, "MB-added")
-	b.ReportMetric(cpu-emptyCPU, "%CPU-added")
-	b.ReportMetric(writes, "writes")
+	b.ReportMetric(with.resident-without.resident, "MB-added")
+	b.ReportMetric(with.anonymous-without.anonymous, "anonymous-MB-added")
+	b.ReportMetric(with.containerd-without.containerd, "containerd-anonymous-MB-added")
+	b.ReportMetric(megabytes("mcnd", "VmRSS")-without.resident, "MB-added-after-restart")
+	b.ReportMetric(without.cpuPercent, "%CPU-without")
+	b.ReportMetric(with.cpuPercent, "%CPU-with")
+	b.ReportMetric(with.writes, "writes")
 }
