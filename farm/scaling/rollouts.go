@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/micro-cloud-node/mcn/mcn/scheduler"
@@ -33,27 +32,34 @@ func replicas(count *int32) int32 {
 	return *count
 }
 
-func (dm *demand) loadRollouts() {
-	byDeployment := map[types.UID]*rollout{}
-	for _, rs := range state.List[*appsv1.ReplicaSet](dm.d, "") {
-		owner := metav1.GetControllerOfNoCopy(rs)
-		if owner == nil || replicas(rs.Spec.Replicas) == 0 {
+// rolloutOf returns nil for a Deployment that has no more pods than it will end with.
+func rolloutOf(r state.Reader, deployment *appsv1.Deployment) *rollout {
+	var newest *appsv1.ReplicaSet
+	surge := -replicas(deployment.Spec.Replicas)
+	for entry := range r.Owned(r.Schema().TypeOf(newest), deployment.Namespace, deployment.UID) {
+		rs := entry.Object().(*appsv1.ReplicaSet)
+		if replicas(rs.Spec.Replicas) == 0 {
 			continue
 		}
-		r := byDeployment[owner.UID]
-		if r == nil {
-			r = &rollout{newest: rs}
-			byDeployment[owner.UID] = r
-		}
-		r.surge += replicas(rs.Spec.Replicas)
-		if revision(rs) > revision(r.newest) {
-			r.newest = rs
+		surge += replicas(rs.Spec.Replicas)
+		if newest == nil || revision(rs) > revision(newest) {
+			newest = rs
 		}
 	}
+	if surge <= 0 {
+		return nil
+	}
+	return &rollout{newest: newest, surge: surge}
+}
+
+func (dm *demand) loadRollouts() {
 	byNewest := map[types.UID]*rollout{}
-	for _, deployment := range state.List[*appsv1.Deployment](dm.d, "") {
-		if r := byDeployment[deployment.UID]; r != nil && r.surge > replicas(deployment.Spec.Replicas) {
-			r.surge -= replicas(deployment.Spec.Replicas)
+	for entry := range dm.d.Entries(dm.d.Schema().TypeOf(&appsv1.Deployment{}), "") {
+		// A workload falls asleep only once its rollout is complete.
+		if entry.Dormant() {
+			continue
+		}
+		if r := rolloutOf(dm.d, entry.Object().(*appsv1.Deployment)); r != nil {
 			dm.rollouts = append(dm.rollouts, r)
 			byNewest[r.newest.UID] = r
 		}

@@ -148,10 +148,14 @@ func (k *keeper) follow(ctx context.Context) error {
 
 // annotated returns nil unless an entry is of a workload that may sleep.
 func annotated(entry *state.Entry) *workload {
-	if entry == nil || entry.Object().GetAnnotations()[sleeping.AnnotationAfter] == "" {
+	if entry == nil {
 		return nil
 	}
-	w := asWorkload(entry.Object())
+	obj := entry.Object()
+	if obj.GetAnnotations()[sleeping.AnnotationAfter] == "" {
+		return nil
+	}
+	w := asWorkload(obj)
 	if w.after() == 0 {
 		return nil
 	}

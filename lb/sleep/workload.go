@@ -116,11 +116,11 @@ func (w workload) services(r state.Reader) []*corev1.Service {
 
 // behind lists the workloads that a Service selects and that may sleep.
 func behind(r state.Reader, service *corev1.Service) (found []workload) {
-	for _, kind := range []state.Object{&appsv1.Deployment{}, &appsv1.StatefulSet{}} {
-		for entry := range r.Entries(r.Schema().TypeOf(kind), service.Namespace) {
-			if w := asWorkload(entry.Object()); w.selectedBy(service) && w.after() > 0 {
-				found = append(found, w)
-			}
+	entries := sleeping.DeploymentsFor(r, service)
+	entries = slices.AppendSeq(entries, r.Entries(r.Schema().TypeOf(&appsv1.StatefulSet{}), service.Namespace))
+	for _, entry := range entries {
+		if w := asWorkload(entry.Object()); w.selectedBy(service) && w.after() > 0 {
+			found = append(found, w)
 		}
 	}
 	return found

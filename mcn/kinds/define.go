@@ -25,6 +25,7 @@ type entry[T state.Object] struct {
 	// inAll puts the kind in the output of "get all".
 	inAll        bool
 	cold, sealed bool
+	dormant      func(state.Object) bool
 	nodeName     func(state.Object) string
 	tags         func(state.Object) []string
 	verbs        []string
@@ -56,8 +57,8 @@ func define[T state.Object](e entry[T]) *Kind {
 	kind := &Kind{
 		Type: state.Type{
 			GVK: e.group.WithKind(goType.Name()), Resource: e.resource, Cold: e.cold, Sealed: e.sealed, NodeName: e.nodeName,
-			Tags: e.tags,
-			New:  func() state.Object { return reflect.New(goType).Interface().(T) },
+			Tags: e.tags, Dormant: e.dormant,
+			New: func() state.Object { return reflect.New(goType).Interface().(T) },
 		},
 		Singular: strings.ToLower(goType.Name()), ListKind: goType.Name() + "List",
 		Namespaced: !e.clusterWide, ShortNames: e.shortNames, Verbs: e.verbs,

@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/micro-cloud-node/mcn/mcn/api"
+	"github.com/micro-cloud-node/mcn/mcn/api/sleeping"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/admit"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/columns"
 	"github.com/micro-cloud-node/mcn/mcn/kinds/defaults"
@@ -48,6 +50,8 @@ func workloadKinds() []*Kind {
 			resource:   "deployments",
 			shortNames: []string{"deploy"},
 			inAll:      true,
+			dormant:    dormantWorkload,
+			tags:       sleeping.Tags,
 			defaults:   defaults.Deployment,
 			validate:   validate.Deployment,
 			warn:       support.Deployment,
@@ -66,6 +70,7 @@ func workloadKinds() []*Kind {
 			resource:   "replicasets",
 			shortNames: []string{"rs"},
 			inAll:      true,
+			dormant:    dormantWorkload,
 			defaults:   defaults.ReplicaSet,
 			changed:    specChanged[*appsv1.ReplicaSet],
 			validate:   validate.ReplicaSet,
@@ -191,4 +196,9 @@ func scaleOf[T state.Object](parts func(T) (wanted **int32, present int32, selec
 			*wanted = &replicas
 		},
 	}
+}
+
+// dormantWorkload leaves out a sleeper that has a record of evictions, since that is looked for in entries' metadata.
+func dormantWorkload(obj state.Object) bool {
+	return sleeping.Asleep(obj) && obj.GetAnnotations()[api.AnnotationEvictions] == ""
 }

@@ -46,12 +46,13 @@ type Change struct {
 	Old, New *Entry
 }
 
-// Meta returns the newest metadata that the object had.
+// Meta returns the newest metadata that the object had. Unless its kind is cold, that is the whole object.
 func (c Change) Meta() metav1.Object {
-	if c.New != nil {
-		return c.New.meta
+	newest := cmp.Or(c.New, c.Old)
+	if newest.Dormant() {
+		return newest.Object()
 	}
-	return c.Old.meta
+	return newest.meta
 }
 
 // Key is the object's.

@@ -6,6 +6,7 @@ import (
 	"unique"
 
 	"github.com/klauspost/compress/zstd"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // worthPacking is the size below which compressing or sharing saves too little.
@@ -66,6 +67,16 @@ func (p Packed) Open(use func(data []byte) error) error {
 		return err
 	}
 	return use(*buffer)
+}
+
+// summary is the metadata that stays decoded of a packed object. Its names are parts of its key, so they take no memory.
+func summary(obj Object, key string) *metav1.ObjectMeta {
+	return &metav1.ObjectMeta{
+		Namespace: key[:len(obj.GetNamespace())], Name: key[len(key)-len(obj.GetName()):], UID: obj.GetUID(),
+		ResourceVersion: obj.GetResourceVersion(), Generation: obj.GetGeneration(), Labels: obj.GetLabels(),
+		CreationTimestamp: obj.GetCreationTimestamp(), DeletionTimestamp: obj.GetDeletionTimestamp(),
+		OwnerReferences: obj.GetOwnerReferences(), Finalizers: obj.GetFinalizers(),
+	}
 }
 
 // shareAnnotations interns long annotations, since a workload's are repeated in its ReplicaSets and pods. The

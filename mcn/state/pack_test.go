@@ -67,3 +67,22 @@ func TestALongAnnotationIsKeptOnce(t *testing.T) {
 		t.Error("the annotation was changed, or is held twice")
 	}
 }
+
+func TestADormantObjectReadsAsAnyOther(t *testing.T) {
+	kind := &Type{New: func() Object { return &corev1.ConfigMap{} }, Dormant: func(obj Object) bool { return obj.GetName() == "asleep" }}
+	for name, dormant := range map[string]bool{"asleep": true, "awake": false} {
+		meta := metav1.ObjectMeta{Namespace: "shop", Name: name, ResourceVersion: "1", Generation: 2, Labels: map[string]string{"a": "b"}}
+		obj := &corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"k": "v"}}
+		data, _ := Encode(obj)
+		entry, err := newEntry(kind, data, 1, nil)
+		if err != nil || entry.Dormant() != dormant {
+			t.Fatalf("%s: it is kept in the wrong way, error %v", name, err)
+		}
+		if !reflect.DeepEqual(entry.Object(), obj) || !reflect.DeepEqual(Change{Old: entry}.Meta(), obj) {
+			t.Errorf("%s: it reads as %v", name, entry.Object())
+		}
+		if dormant && !reflect.DeepEqual(entry.Meta(), &meta) {
+			t.Errorf("its metadata reads as %v", entry.Meta())
+		}
+	}
+}

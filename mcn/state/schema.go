@@ -29,6 +29,8 @@ type Type struct {
 	// Cold kinds stay encoded and compressed in memory, and are decoded on each read.
 	// It suits kinds that are large or many, and that no loop scans.
 	Cold bool
+	// Dormant, if set, picks the objects that are kept as a cold kind's are. They are those that the loops pass over.
+	Dormant func(Object) bool
 	// Sealed kinds are encrypted in the ledger.
 	Sealed bool
 	// NodeName, if set, indexes the objects by the Node that each is bound to. The kind must not be cold.

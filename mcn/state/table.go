@@ -24,7 +24,7 @@ type Entry struct {
 	controller types.UID
 	// node is empty for an object that is bound to none.
 	node string
-	// encoded is set for an entry of a cold kind, whose meta is then only metadata.
+	// encoded is set for a cold or dormant entry, whose meta is then only metadata.
 	encoded Packed
 	// shared holds the handles of the object's interned annotations: see shareAnnotations.
 	shared []unique.Handle[string]
@@ -50,14 +50,9 @@ func newEntry(t *Type, data []byte, revision uint64, old *Entry) (*Entry, error)
 	if t.Define != nil {
 		entry.definition = t.Define(obj, old.Definition())
 	}
-	if t.Cold {
+	if t.Cold || (t.Dormant != nil && t.Dormant(obj)) {
 		entry.encoded = Pack(data)
-		entry.meta = &metav1.ObjectMeta{
-			Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
-			ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(),
-			CreationTimestamp: obj.GetCreationTimestamp(), DeletionTimestamp: obj.GetDeletionTimestamp(),
-			OwnerReferences: obj.GetOwnerReferences(), Finalizers: obj.GetFinalizers(),
-		}
+		entry.meta = summary(obj, entry.key)
 	} else {
 		entry.shared = shareAnnotations(obj)
 	}
@@ -83,8 +78,12 @@ func (e *Entry) Definition() Definition {
 	return e.definition
 }
 
-// Meta returns the metadata without decoding anything. For a cold kind it lacks annotations and managed fields.
+// Meta returns the metadata without decoding anything. For a cold kind or a dormant object it is not the
+// object, and lacks annotations and managed fields.
 func (e *Entry) Meta() metav1.Object { return e.meta }
+
+// Dormant reports whether the object is kept encoded though its kind is not cold. One that a draft wrote never is.
+func (e *Entry) Dormant() bool { return e.encoded.data != nil && !e.typ.Cold }
 
 // Object returns the whole object, which the caller must not change.
 func (e *Entry) Object() Object {
@@ -209,11 +208,17 @@ func (t *table) scanOwned(namespace string, controller types.UID) iter.Seq[*Entr
 	}
 }
 
+// probes holds the entries by which others are looked up. Made anew each time, they would be much of all garbage.
+var probes = sync.Pool{New: func() any { return new(Entry) }}
+
 func (t *table) get(key string) *Entry {
 	if t == nil {
 		return nil
 	}
-	entry, _ := t.entries.Get(&Entry{key: key})
+	probe := probes.Get().(*Entry)
+	probe.key = key
+	entry, _ := t.entries.Get(probe)
+	probes.Put(probe)
 	return entry
 }
 
