@@ -97,7 +97,7 @@ func BenchmarkSleepers(b *testing.B) {
 		status := host.Run(b, "sh", "-c", "cat /proc/$(pgrep -x "+program+")/status")
 		return benchNumber(b, field+`:\s*(\d+)`, status) * 1024 / 1e6
 	}
-	// A scrape of the metrics looks at every workload, so none falls within the time that is watched.
+	// A scrape of the metrics looks at every workload, so neither it nor the collection of its garbage is watched.
 	index := func() float64 { return benchNumber(b, `(.+)`, farmMetric(host, "mcn_ledger_index")) }
 	cpuSeconds := func() (sum float64) {
 		for thread := range strings.Lines(host.Run(b, "sh", "-c", fmt.Sprintf("cat /proc/%d/task/*/schedstat", host.Daemon.PID))) {
@@ -107,11 +107,11 @@ func BenchmarkSleepers(b *testing.B) {
 	}
 	type reading struct{ resident, anonymous, containerd, cpuPercent, writes float64 }
 	idle := func() (r reading) {
+		time.Sleep(settling / 5)
+		written := index()
 		time.Sleep(settling)
 		r.resident, r.anonymous = megabytes("mcnd", "VmRSS"), megabytes("mcnd", "RssAnon")
 		r.containerd = megabytes("mcnd-containerd", "RssAnon")
-		written := index()
-		time.Sleep(settling / 5)
 		spent := cpuSeconds()
 		time.Sleep(watch)
 		r.cpuPercent = (cpuSeconds() - spent) / watch.Seconds() * 100
