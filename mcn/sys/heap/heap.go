@@ -11,19 +11,19 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/sys/wait"
 )
 
-// By default Go lets the heap double between collections. The ledger's copy
-// is most of a large heap and seldom changes, so far less room than that will do.
 const (
-	leastHeadroom  = 8 << 20
-	mostHeadroom   = 32 << 20
+	// mostHeadroom bounds how far the heap grows between collections. The ledger's copy is most of a large heap and
+	// seldom changes, so such a heap need not double.
+	mostHeadroom   = 48 << 20
 	leastGCPercent = 10
+	// realWork is how much must be allocated between two collections for memory to be returned after them.
+	realWork = 4 << 20
 )
 
-// gcPercent lets the heap grow by half, within the two headrooms. A collection costs as much as the heap is large, so
-// with a fixed headroom each write would cost more in a larger farm.
+// gcPercent lets a heap double, as Go does, up to mostHeadroom. A collection costs as much as the heap is large, so
+// with less room each write would cost more in a larger farm.
 func gcPercent(live uint64) int {
-	headroom := min(max(live/2, leastHeadroom), mostHeadroom)
-	return max(int(100*headroom/max(live, headroom)), leastGCPercent)
+	return max(int(100*mostHeadroom/max(live, mostHeadroom)), leastGCPercent)
 }
 
 // Tune adjusts GOGC after each collection, and returns freed memory once the daemon is quiet.
@@ -48,7 +48,7 @@ func Tune(ctx context.Context) error {
 		debug.SetGCPercent(gcPercent(samples[0].Value.Uint64()))
 		// Memory is returned only after real work: not after the collection that FreeOSMemory forces, nor after an
 		// idle daemon's periodic one.
-		if samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+leastHeadroom/2 {
+		if samples[1].Value.Uint64() > cycles && samples[2].Value.Uint64() > allocated+realWork {
 			wait.Nudge(worked)
 			releaseAgain.Reset(settleTime)
 		}
