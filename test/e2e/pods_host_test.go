@@ -102,6 +102,24 @@ containers:
 	u.awaitGone(t, "p")
 }
 
+// A shim is slow to remove a killed command whose child still holds its output.
+func TestPodsAreProbedAgainWhileATimedOutCommandIsRemoved(t *testing.T) {
+	t.Parallel()
+	u, h := podsOnSharedFarm(t), harness.Shared(t).Hosts[0]
+	u.run(t, "p", `
+nodeName: `+h.Name+`
+terminationGracePeriodSeconds: 1
+containers:
+- name: main
+  readinessProbe: {exec: {command: [sh, -c, "sleep 1000; true"]}, periodSeconds: 1, timeoutSeconds: 1}`)
+	pod := u.await(t, "p", "running", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	// Each command has a pipe until it is removed.
+	pipes := fmt.Sprintf("find /run/mcn/containerd/pods/%s -type p -name '*-stdout' | wc -l", pod.UID)
+	podsAwaitOutput(t, h, "[ $("+pipes+") -gt 1 ] && echo several", "several")
+	u.delete(t, "p")
+	u.awaitGone(t, "p")
+}
+
 func TestPodsHaveAnImagesVolumesAsFoldersOfTheHost(t *testing.T) {
 	t.Parallel()
 	u, h := podsOnSharedFarm(t), harness.Shared(t).Hosts[0]

@@ -61,7 +61,7 @@ func (r *Runtime) exec(
 	}
 	code, err := runProcess(ctx, process, streams.Resize, inputEnded, started)
 	if err != nil {
-		removeProcess(ctx, process)
+		abandonProcess(ctx, process)
 		return 0, fmt.Errorf("run %q: %w", command[0], err)
 	}
 	closed := make(chan struct{})
@@ -88,6 +88,15 @@ func (r *Runtime) removeWhenClosed(ctx context.Context, process client.Process, 
 	}
 	r.lingering.Add(-1)
 	removeProcess(ctx, process)
+}
+
+// abandonProcess kills a command, and does not wait for its removal. While a child of the command holds its output, the
+// shim delays that by up to 10 s, which must not put off the next probe or the stop of a container.
+func abandonProcess(ctx context.Context, process client.Process) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), execCleanup)
+	defer cancel()
+	_ = process.Kill(ctx, syscall.SIGKILL) // it may have ended, or never begun
+	go removeProcess(ctx, process)
 }
 
 // removeProcess kills a command if it runs, and goes on when ctx has ended. What stays is removed with the container.
