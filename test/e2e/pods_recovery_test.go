@@ -99,6 +99,7 @@ containers:
 	u.see(t, []podsSight{{"after", "\ncontainers: [{name: main, command: [echo, fine]}]", "fine"}})
 	u.Kubectl(t, "exec", "talker", "--", "true")
 	checkSecret()
+	podsCheckShimsSpareTmp(t, h)
 	if after := u.awaitReady(t, "talker"); after.ResourceVersion != before.ResourceVersion {
 		t.Errorf("the pod was written: from\n%s\nto\n%s", before.Status.String(), after.Status.String())
 	}
@@ -149,9 +150,14 @@ func TestPodsRunOnTheSystemsContainerdWithinItsMemory(t *testing.T) {
 
 	checkSecret := u.runWithSecret(t, h)
 	checkSecret()
-	// A shim describes each exec, variables included, in a temporary file.
-	podsAwaitOutput(t, h, "for shim in $(pgrep containerd-shim); do grep -z ^XDG_RUNTIME_DIR= /proc/$shim/environ | xargs -0; done",
-		"XDG_RUNTIME_DIR=/run/mcn/containerd/tmp")
+	podsCheckShimsSpareTmp(t, h)
+}
+
+// podsCheckShimsSpareTmp matters because a shim describes each exec, variables included, in a temporary file.
+func podsCheckShimsSpareTmp(t *testing.T, h *harness.Host) {
+	t.Helper()
+	const each = "for shim in $(pgrep containerd-shim); do grep -z ^XDG_RUNTIME_DIR= /proc/$shim/environ | xargs -0; done"
+	podsAwaitOutput(t, h, each+" | sort -u", "XDG_RUNTIME_DIR=/run/mcn/containerd/tmp")
 }
 
 func TestPodsReturnAfterARebootWithNoLeader(t *testing.T) {

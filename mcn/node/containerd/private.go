@@ -38,9 +38,15 @@ const (
 // ServeIfAsked calls serve, which must not return, in a process that was started as the private containerd.
 // It must come before RelayIfAsked.
 func ServeIfAsked(serve func(dir string)) {
-	if os.Args[0] == privateProgram {
-		serve(runDir)
+	if os.Args[0] != privateProgram {
+		return
 	}
+	// It sets these variables itself, because the unit that release 0.1.0 made lacks them, and outlasts an upgrade.
+	if err := useTempDir(); err != nil {
+		fmt.Fprintln(os.Stderr, "containerd: prepare the shims' temporary folder:", err)
+		os.Exit(1)
+	}
+	serve(runDir)
 }
 
 // Run starts the private containerd, or adopts the one that an earlier mcnd started, and returns
@@ -105,7 +111,7 @@ func (r *Runtime) prepareRunDir() error {
 	}
 	// containerd's database holds the containers' variables, and it makes that file readable by all.
 	root := filepath.Join(r.dataDir, "containerd")
-	if err := errors.Join(os.MkdirAll(tempDir, 0o711), os.MkdirAll(root, 0o700), os.Chmod(root, 0o700)); err != nil {
+	if err := errors.Join(os.MkdirAll(runDir, 0o711), os.MkdirAll(root, 0o700), os.Chmod(root, 0o700)); err != nil {
 		return err
 	}
 	return errors.Join(replaceLink(privateProgram, program), replaceLink(shimPath, shim), replaceLink(privateRoot, root))
@@ -158,7 +164,6 @@ func (r *Runtime) startPrivate(ctx context.Context) (int, error) {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "NOTIFY_SOCKET=") || strings.HasPrefix(v, "MCN_")
 	})
-	cmd.Env = append(cmd.Env, tempEnv...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return 0, err

@@ -12,7 +12,7 @@ const (
 	// tempDir takes the place of /tmp for shims. They make a temporary file for each terminal and each exec, and the
 	// latter has the container's variables. The host's /tmp may be read-only, full or on the disk.
 	tempDir = runDir + "/tmp"
-	// shimPath is a link that starts a shim with tempEnv. It leads to the private containerd's shim, or to a relay.
+	// shimPath is a link to the private containerd's shim. With the system's containerd it is a relay, which adds tempEnv.
 	shimPath = runDir + "/" + shimProgram
 )
 

@@ -61,9 +61,6 @@ func createUnit(ctx context.Context) error {
 		"--unit=" + privateUnit, "--description=containerd for MCN", "--collect",
 		"--setenv=PATH=" + os.Getenv("PATH"),
 	}
-	for _, variable := range tempEnv {
-		args = append(args, "--setenv="+variable)
-	}
 	for _, property := range []string{
 		"Type=notify", "KillMode=process", "Delegate=yes", "TasksMax=infinity", "LimitNOFILE=1048576",
 		"OOMScoreAdjust=-999", "OOMPolicy=continue",
