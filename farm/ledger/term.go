@@ -190,7 +190,7 @@ func (t *Term) commitEach(ctx context.Context, entries [][]byte) []outcome {
 	results, futures := make([]outcome, len(entries)), make([]raft.ApplyFuture, len(entries))
 	for i, entry := range entries {
 		if ctx.Err() != nil {
-			results[i].err = txn.ErrNoLeader
+			results[i].err = txn.ErrNoLeader // it was not proposed, so it may be sent again
 			continue
 		}
 		futures[i], results[i].err = t.propose(entry)
