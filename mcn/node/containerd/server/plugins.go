@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/log"
 	"github.com/containerd/plugin"
 	"github.com/containerd/plugin/registry"
 
@@ -59,9 +60,12 @@ func loadPlugins(ctx context.Context, at paths) (*plugin.Set, error) {
 			registration.InitFn = newShimManager
 		}
 		started := registration.Init(setup)
-		// A snapshotter fails on a file system that does not suit it, and mcnd then uses the other.
-		if started.Err() != nil && registration.Type != plugins.SnapshotPlugin {
-			return nil, fmt.Errorf("start %s: %w", name, started.Err())
+		if err := started.Err(); err != nil {
+			if registration.Type != plugins.SnapshotPlugin {
+				return nil, fmt.Errorf("start %s: %w", name, err)
+			}
+			// A snapshotter fails on a file system that does not suit it, and mcnd then uses the other.
+			log.L.WithError(err).Error(name + " cannot be used")
 		}
 		if err := loaded.Add(started); err != nil {
 			return nil, fmt.Errorf("add %s: %w", name, err)
