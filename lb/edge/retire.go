@@ -10,7 +10,7 @@ import (
 	"github.com/micro-cloud-node/mcn/lb/ingress/routing"
 )
 
-// maxUnreadWakes bounds the wakes of a retiring process that wait to be looked at. It repeats any that is dropped.
+// maxUnreadWakes bounds the queue of wakes that a retiring process has asked for. The process asks again for any that is dropped.
 const maxUnreadWakes = 256
 
 // retire has a process finish what it has. If it is hung, it is killed after a while.

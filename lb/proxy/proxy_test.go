@@ -268,6 +268,26 @@ func TestASavedRulesetServesWhenItIsLoaded(t *testing.T) {
 	r.expect(r.outside, "tcp", hostIP+":30080", "server")
 }
 
+func TestTheRulesOfAnEarlierReleaseAreReplaced(t *testing.T) {
+	r := newRig(t)
+	r.pod("server")
+	r.put(webService())
+	r.stop()
+	// There the frontends' maps had the same names, and gave chains.
+	r.sh(r.host, `nft flush ruleset; nft 'table ip mcn {
+		chain earlier { drop; }
+		map port-frontends { type inet_proto . inet_service : verdict; elements = { tcp . 30080 : goto earlier }; }
+		chain nat-prerouting { type nat hook prerouting priority dstnat; meta l4proto . th dport vmap @port-frontends; }
+	}'`)
+	table := func() string { return r.sh(r.host, "nft --handle list table ip mcn | head -n 1") }
+	before := table()
+	r.stop = r.loop(r.proxy.Run)
+	r.expect(r.outside, "tcp", hostIP+":30080", "server")
+	if after := table(); after != before {
+		t.Errorf("the table was made anew, so its base chains left their hooks: %q became %q", before, after)
+	}
+}
+
 func TestDifferencesLeaveWhatAFreshStartWould(t *testing.T) {
 	r := newRig(t)
 	listing := func() string {

@@ -35,7 +35,8 @@ type Type struct {
 	Sealed bool
 	// NodeName, if set, indexes the objects by the Node that each is bound to. The kind must not be cold.
 	NodeName func(Object) string
-	// Tags, if set, gives the words by which Tagged finds an object.
+	// Tags, if set, gives the words by which Tagged finds an object. It must depend on the object alone: the index
+	// asks again for the old words when the object is replaced or removed.
 	Tags func(Object) []string
 	// Define is set for the kind whose objects define further types. Previous is that of the object's last version, or nil.
 	Define func(obj Object, previous Definition) Definition

@@ -10,6 +10,7 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/state"
 )
 
+// tagPublished is on the Services whose status the balancer may have to write or clear.
 const tagPublished = "published"
 
 // ServiceTags index a Service for the look-ups below.

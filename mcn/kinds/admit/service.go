@@ -123,5 +123,3 @@ func needsHealthPort(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeLoadBalancer &&
 		service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 }
-
-// nodePorts lists the ports that a Service holds on every MCN.

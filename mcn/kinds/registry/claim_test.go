@@ -57,6 +57,22 @@ func TestNodePortsFollowTheType(t *testing.T) {
 	f.must(f.create(parse[corev1.Service](rival)))
 }
 
+func TestANewNodePortFailsIfAnyServiceIsWrittenMeanwhile(t *testing.T) {
+	f := newDefaultFarm(t)
+	web := parse[corev1.Service](`{metadata: {name: web}, spec: {ports: [{port: 80}]}}`)
+	f.must(f.create(web))
+	for _, asked := range []int32{0, 30001} {
+		web = stored(f, web)
+		web.Spec.Type = corev1.ServiceTypeNodePort
+		web.Spec.Ports[0].NodePort = asked
+		err := f.update(web)
+		if !f.dependsOn(txn.Key{Bucket: "services"}) {
+			t.Errorf("another MCN could give out port %d too", web.Spec.Ports[0].NodePort)
+		}
+		f.must(err)
+	}
+}
+
 func TestTheAPIsServiceComesBack(t *testing.T) {
 	f := newDefaultFarm(t)
 	before := stored(f, parse[corev1.Service](`metadata: {name: kubernetes}`))
