@@ -29,7 +29,8 @@ type fsm struct {
 	// index is that of the last entry that was applied, and advanced holds a signal once that has changed the content.
 	index    atomic.Uint64
 	advanced chan struct{}
-	// batches counts the batches and snapshots that were applied in this run, and written holds a signal after each.
+	// batches counts the batches and snapshots that were applied in this run, from the last of the replay on. written holds a
+	// signal after each.
 	batches atomic.Uint64
 	written chan struct{}
 	// snapshotBytes is about the size of the stored snapshot.
@@ -121,8 +122,11 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 		}
 		return outcomes
 	}
-	f.index.Store(max(f.index.Load(), entries[len(entries)-1].Index))
-	f.noteBatch()
+	// A snapshot in the middle of a replay would trim only a part of the log, and a full disk may have room for no second.
+	if last := entries[len(entries)-1].Index; last >= f.index.Load() {
+		f.index.Store(last)
+		f.noteBatch()
+	}
 	if f.revision.Load() != before {
 		wait.Nudge(f.advanced)
 	}

@@ -124,6 +124,7 @@ func (l *Ledger) beginTerm(number uint64, diskChanged <-chan struct{}) bool {
 		time.Sleep(retryPause)
 		return false
 	}
+	l.awaitTrim(ctx)
 	term := &Term{ledger: l, number: number, Began: time.Now()}
 	term.ctx, term.end = context.WithCancel(l.ctx)
 	l.setLeadership(l.id, term)

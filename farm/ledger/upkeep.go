@@ -1,10 +1,13 @@
 package ledger
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"syscall"
 	"time"
+
+	"github.com/micro-cloud-node/mcn/mcn/sys/wait"
 )
 
 const (
@@ -13,6 +16,8 @@ const (
 	maxEntries, keptEntries = 2560, 512
 
 	upkeepRetry = 2 * time.Second
+	// trimPatience allows for one retry.
+	trimPatience = 2 * upkeepRetry
 	// startRoom is what a daemon that starts on a full disk is given from the reserve, and startTime for how long.
 	startRoom = 1 << 20
 	startTime = 10 * time.Second
@@ -31,6 +36,22 @@ func (l *Ledger) makeRoomToStart() time.Time {
 	}
 	l.room.giveUp(startRoom)()
 	return time.Now().Add(startTime)
+}
+
+// awaitTrim holds back a new leader's writes while its log fills the disk. They would take the little room that upkeep
+// needs to trim the log, and nothing else can make more.
+func (l *Ledger) awaitTrim(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, trimPatience)
+	defer cancel()
+	for l.logFillsDisk() && ctx.Err() == nil {
+		wait.Sleep(ctx, retryPause)
+	}
+}
+
+// logFillsDisk reports whether the log is far over its limit, as release 0.1.0 could leave it, on a disk with no room.
+func (l *Ledger) logFillsDisk() bool {
+	const farOver = 4
+	return l.logs.end.Load() > farOver*l.logLimit() && !l.room.fits(l.room.headroom)
 }
 
 // upkeep keeps the files in proportion to the state, and the ledger's room allocated. It wakes after a write, and
