@@ -127,7 +127,7 @@ long: build
 
 bench: build
 	@scripts/install bench
-	GOGC=100 $(GO_TEST) -p 1 -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' ./...
+	GOGC=100 $(GO_TEST) -p 1 -timeout 120m -run '^$$' -bench '$(or $(RUN),.)' ./...
 	$(if $(filter-out Package,$(RUN)),,$(MAKE) -s bench-package)
 
 bench-package: first-package
