@@ -171,6 +171,12 @@ func (f diskFarm) fillClaim(t *testing.T) {
   template: {metadata: {labels: {app: writer}}, spec: {terminationGracePeriodSeconds: 1, %s, containers: [{name: main, image: %s, %s,
   command: [sh, -c, "echo run >>/e/runs; test -e /e/calm || cat /dev/zero >>/e/f; sleep 3600"]}]}}}}`, diskClaim, image.BusyboxName, diskMount))
 	f.awaitWriterStopped(t)
+	// On a busy machine the writer may get into the disk's reserve before it is stopped, and then no new pod is placed.
+	// This much room ends the pressure, and is too little for the writer to go on.
+	const room = diskSize / 6
+	if lacking := room - f.free(t); lacking > 0 {
+		f.host.Run(t, "truncate", fmt.Sprintf("--size=-%d", lacking), f.folderOf(t, f.volumeOf(t, "data"))+"/data/f")
+	}
 }
 
 func (f diskFarm) awaitWriterStopped(t *testing.T) {
