@@ -86,7 +86,12 @@ func TestLongSurvivalOfALeadersFullDisk(t *testing.T) {
 	if _, err := full.Try("dd", "if=/dev/zero", "of="+filler, "bs=1M", "count=201"); err == nil {
 		t.Fatal("the disk did not fill")
 	}
-	for _, name := range []string{"big", "bigger"} {
+	// Together these outgrow the room that the ledger keeps for itself.
+	names := []string{"bigger"}
+	for i := range 30 {
+		names = append(names, fmt.Sprint("big-", i))
+	}
+	for _, name := range names {
 		big := fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": %q}, "data": {"v": %q}}`, name, strings.Repeat("x", 900_000))
 		poll.Eventually(t, "the others to take a write", func() error {
 			_, err := c.Try(big, "kubectl", "apply", "--server-side", "-f", "-")
