@@ -187,11 +187,7 @@ func (p *process) ask(ctx context.Context, request control.Request, sockets cont
 }
 
 // runs reports whether the process runs the file that is now at a path.
-func (p *process) runs(program string) bool {
-	running, err := os.Stat(fmt.Sprintf("/proc/%d/exe", p.handle.Pid))
-	installed, failure := os.Stat(program)
-	return err == nil && failure == nil && os.SameFile(running, installed)
-}
+func (p *process) runs(program string) bool { return companion.Runs(p.handle.Pid, program) }
 
 func (p *process) kill(ctx context.Context) error {
 	_ = p.handle.Kill() // it may have ended

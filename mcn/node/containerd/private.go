@@ -75,7 +75,7 @@ func (r *Runtime) ensurePrivate(ctx context.Context) (pid int, err error) {
 		return 0, fmt.Errorf("prepare containerd's folders: %w", err)
 	}
 	pid = runningPrivate()
-	if pid != 0 && isInstalledProgram(pid) {
+	if pid != 0 && companion.Runs(pid, privateProgram) {
 		return pid, nil
 	}
 	if pid != 0 {
@@ -90,12 +90,6 @@ func (r *Runtime) ensurePrivate(ctx context.Context) (pid int, err error) {
 	}
 	r.log.Info("started a private containerd", "socket", privateSocket, "snapshotter", r.choice.Snapshotter)
 	return pid, nil
-}
-
-func isInstalledProgram(pid int) bool {
-	running, runningErr := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
-	installed, installedErr := os.Stat(privateProgram)
-	return runningErr == nil && installedErr == nil && os.SameFile(running, installed)
 }
 
 // prepareRunDir makes the links by which containerd and its shim are started. Their paths stay the same when MCN is

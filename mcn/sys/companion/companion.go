@@ -39,6 +39,13 @@ func Detached(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Runs reports whether a process runs the file that is now at a path. An upgrade puts another file there.
+func Runs(pid int, path string) bool {
+	running, runningErr := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
+	installed, installedErr := os.Stat(path)
+	return runningErr == nil && installedErr == nil && os.SameFile(running, installed)
+}
+
 // In returns the file names of the companions in a folder.
 func In(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
