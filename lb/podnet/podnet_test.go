@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -102,6 +103,33 @@ func TestPodsReachEachOtherAndCountConnections(t *testing.T) {
 	expect(80, 1, 1)
 	accepted.Close()
 	expect(80, 0, 0)
+}
+
+func TestANewPodsFirstDatagramArrives(t *testing.T) {
+	n := start(t, "10.64.8.0/24")
+	listener, err := net.ListenPacket("udp4", ":9000")
+	must(t, err)
+	defer listener.Close()
+	// A link that is not waited for loses about one in twenty.
+	for i := range 100 {
+		uid := types.UID(fmt.Sprint("pod-", i))
+		path, _ := attach(t, n, uid)
+		inside(t, path, func() error {
+			conn, err := net.Dial("udp4", n.Gateway().String()+":9000")
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			_, err = conn.Write([]byte("first"))
+			return err
+		})
+		must(t, listener.SetDeadline(time.Now().Add(10*time.Second)))
+		if _, _, err := listener.ReadFrom(nil); err != nil {
+			t.Fatalf("the datagram of %s: %v", uid, err)
+		}
+		must(t, n.Detach(uid))
+	}
+	poll.Until(t, "the links of detached pods are gone", func() bool { return len(veths(t)) == 0 })
 }
 
 func TestRestartAdoptsWholeSandboxesAndRemovesHalves(t *testing.T) {

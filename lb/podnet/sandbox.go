@@ -11,15 +11,21 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/micro-cloud-node/mcn/mcn/api/lookup"
+	"github.com/micro-cloud-node/mcn/mcn/sys/wait"
 )
 
-const podLink = "eth0"
+const (
+	podLink = "eth0"
+	// linkTimeout is well over the second for which the kernel may put off a link's change of state.
+	linkTimeout = 10 * time.Second
+)
 
 // vethName names the host's end of a pod's link after the pod's address.
 // The kernel refuses a second link of the same name, so no two pods can get one address.
@@ -61,7 +67,7 @@ func (n *Network) Attach(ctx context.Context, uid types.UID) (netnsPath string, 
 		return path, ip, nil
 	}
 	n.addresses.release(uid)
-	ip, err = n.build(uid, path)
+	ip, err = n.build(ctx, uid, path)
 	if err != nil {
 		return "", netip.Addr{}, errors.Join(fmt.Errorf("set up the pod's network: %w", err), removeNamespace(path))
 	}
@@ -69,7 +75,7 @@ func (n *Network) Attach(ctx context.Context, uid types.UID) (netnsPath string, 
 	return path, ip, nil
 }
 
-func (n *Network) build(uid types.UID, path string) (netip.Addr, error) {
+func (n *Network) build(ctx context.Context, uid types.UID, path string) (netip.Addr, error) {
 	if err := removeNamespace(path); err != nil {
 		return netip.Addr{}, err
 	}
@@ -105,7 +111,7 @@ func (n *Network) build(uid types.UID, path string) (netip.Addr, error) {
 		if err := n.configureHost(veth, ip, uid); err != nil {
 			return ip, fmt.Errorf("configure %s: %w", veth.Name, err)
 		}
-		return ip, nil
+		return ip, awaitPodLink(ctx, inside)
 	}
 	return netip.Addr{}, fmt.Errorf("every address of %s is in use", n.config.PodCIDR)
 }
@@ -156,6 +162,21 @@ func (n *Network) configureHost(veth netlink.Link, ip netip.Addr, uid types.UID)
 	}
 	// The alias is set last, so that after a crash adopt can tell a complete link from a half-made one.
 	return netlink.LinkSetAlias(veth, string(uid))
+}
+
+// awaitPodLink returns once the pod can send. The end of a veth pair that came up first drops every packet
+// until the kernel has noticed, in the background, that the other is up too.
+func awaitPodLink(ctx context.Context, inside *netlink.Handle) error {
+	return wait.Poll(ctx, linkTimeout, func() error {
+		link, err := inside.LinkByName(podLink)
+		if err != nil {
+			return err
+		}
+		if state := link.Attrs().OperState; state != netlink.OperUp {
+			return fmt.Errorf("the state of %s is %s", podLink, state)
+		}
+		return nil
+	})
 }
 
 func (n *Network) routeToPod(link int, ip netip.Addr) error {

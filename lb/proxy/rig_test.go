@@ -72,6 +72,8 @@ func newRig(t testing.TB, change ...func(*Config)) *rig {
 		apply(&config)
 	}
 	r.addOutside()
+	// The kernel refuses only one datagram a second from each client, after a few, and tests reuse their clients' addresses.
+	r.must(os.WriteFile("/proc/sys/net/ipv4/icmp_ratemask", []byte("0"), 0))
 	var err error
 	r.network, err = podnet.New(podnet.Config{
 		AwaitPolicy: func(context.Context) error { return nil },
