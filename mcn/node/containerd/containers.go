@@ -120,7 +120,9 @@ func (r *Runtime) createTask(
 		// The system's shim may be that of containerd 1.6, which answers checkShim only after the creates that are queued in it.
 		takesSeveral: func() bool { return r.choice.Private && listening(r.shimSocket(shimName)) },
 	})
+	moved := r.cgroups.ExpectMove(ctx)
 	_, err = r.client.TaskService().Create(ctx, request)
+	moved()
 	done(err == nil)
 	return taskError(err)
 }

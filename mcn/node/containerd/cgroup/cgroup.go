@@ -37,6 +37,8 @@ type Tree struct {
 	newPodMemory, newPodProcesses atomic.Int64
 	// killedForMemory holds the cgroups of the pods that KillForMemory was called for, until they are removed.
 	killedForMemory sync.Map
+	// moving is held by the one goroutine of ExpectMove.
+	moving sync.Mutex
 }
 
 // Find places the tree under the nearest cgroup that limits the daemon, so that the limit holds for pods too, or
