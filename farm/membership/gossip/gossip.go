@@ -76,10 +76,10 @@ func Start(config Config) (*Gossip, error) {
 	settings.AdvertiseAddr, settings.AdvertisePort = config.Advertise.Addr().String(), int(g.port)
 	settings.Delegate, settings.Events, settings.Ping = delegate{g}, delegate{g}, delegate{g}
 	settings.Logger = slog.NewLogLogger(config.Log.With("part", "gossip").Handler(), slog.LevelDebug)
-	// A member is dead after one failed probe and seven intervals of suspicion: four seconds in a small farm.
+	// A member is dead after one failed probe and six intervals of suspicion: 3.5 s in a small farm.
 	// The wait for a probe's turn comes on top of that, and a short interval keeps it short.
 	settings.ProbeInterval = 500 * time.Millisecond
-	settings.SuspicionMult, settings.SuspicionMaxTimeoutMult = 7, 2
+	settings.SuspicionMult, settings.SuspicionMaxTimeoutMult = 6, 2
 	// A probe, and then one through other members, must both time out within the interval.
 	settings.ProbeTimeout = 200 * time.Millisecond
 	settings.TCPTimeout = 3 * time.Second
