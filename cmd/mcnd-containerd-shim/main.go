@@ -10,6 +10,7 @@ import (
 	_ "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/task/plugin" // the task service
 	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/plugin/registry"
 )
 
 // processName is what ps, and mcnd, know every shim by. The kernel would cut the file's name to that of mcnd-containerd.
@@ -17,5 +18,6 @@ const processName = "containerd-shim"
 
 func main() {
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // a process may always name itself
+	registry.Register(lateCollector())
 	shim.RunShim(context.Background(), manager.NewShimManager(plugins.RuntimeRuncV2))
 }
