@@ -21,7 +21,7 @@ import (
 // clockFile is that of package clock, which would shift this program's own time if it were imported.
 const clockFile = "/var/lib/clock-shift"
 
-// clockDaemon builds an mcnd and an mcnd-wireguard that differ only in importing test/clock, and returns the former.
+// clockDaemon builds mcnd and its companions, and returns mcnd's path. It and mcnd-wireguard also import test/clock.
 func clockDaemon(t *testing.T) string {
 	dir := t.TempDir()
 	source, overlay := filepath.Join(dir, "clock.go"), filepath.Join(dir, "overlay.json")
@@ -29,7 +29,7 @@ func clockDaemon(t *testing.T) string {
 	harness.Must(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %[3]q, %[2]q: %[3]q}}`,
 		harness.Source("cmd/mcnd/shifted.go"), harness.Source("cmd/mcnd-wireguard/shifted.go"), source), 0o600))
 	build := exec.Command("go", "build", "-buildvcs=false", "-overlay", overlay, "-ldflags=-s -w -checklinkname=0",
-		"-o", dir+"/", "./cmd/mcnd", "./cmd/mcnd-wireguard", "./cmd/mcnd-edge")
+		"-o", dir+"/", "./cmd/mcnd...")
 	build.Dir, build.Env = harness.Source("."), append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("build mcnd with a clock of its own: %v\n%s", err, output)
