@@ -10,9 +10,9 @@ import (
 	"github.com/micro-cloud-node/mcn/mcn/sys/wait"
 )
 
-// Before the kernel moves a process to a cgroup it waits for an RCU grace period, which is 10 to 20 ms, unless it has
-// made another move within the last one. So the daemon makes such moves while a container's shim starts, from its own
-// cgroup to the same one, and the OCI runtime need not wait.
+// Since Linux 6.0, a process's move to a cgroup waits for an RCU grace period, which is 10 to 20 ms, unless another move
+// was made within the last one. So the daemon makes such moves while a container's shim starts, from its own cgroup to
+// the same one, and the OCI runtime need not wait.
 
 const (
 	// moveEvery is shorter than a grace period.
@@ -21,8 +21,8 @@ const (
 	longestMoving = 200 * time.Millisecond
 )
 
-// ExpectMove keeps the kernel ready to move a container into its cgroup, until done is called. It only saves time, so
-// it reports no failure.
+// ExpectMove keeps the kernel ready to move a container into its cgroup, until done is called. It does nothing while
+// an earlier call is at work. It only saves time, so it reports no failure.
 func (t *Tree) ExpectMove(ctx context.Context) (done func()) {
 	ctx, cancel := context.WithTimeout(ctx, longestMoving)
 	if t.moving.TryLock() {
