@@ -8,8 +8,8 @@ import (
 	"github.com/containerd/plugin"
 )
 
-// The shim tunes its garbage collector for a small heap, so it would collect while it starts its first container, which
-// delays that by a tenth. For that long the heap may grow.
+// The shim tunes its garbage collector for a small heap, so it would collect while it starts its first container.
+// That makes a pod's start a tenth slower, so the heap may grow for the shim's first second.
 const (
 	startGCPercent = 400
 	startTime      = time.Second
